@@ -1,0 +1,1 @@
+"""Stream the user's batches through the float model and note the range of each tensor."""

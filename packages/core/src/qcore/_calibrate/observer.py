@@ -1,0 +1,58 @@
+"""Collect statistics for the tensors of a graph that int8 steps may read or write."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from qcore._calibrate.statistics import Statistics
+from qcore._ir import interpreter
+from qcore._ir.graph import Graph, Node
+from qcore._ir.layers import channel_axis
+from qcore._ir.ops import Kind
+
+_KEEPS_AXES = (Kind.ACTIVATION, Kind.ARITHMETIC, Kind.AVERAGE, Kind.SELECT, Kind.CHANNELS)
+
+
+class Observer:
+    """Runs a graph in float, and watches."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.statistics = {node: Statistics(axis) for node, axis in _channel_axes(graph).items()}
+
+    def __call__(self, *inputs: torch.Tensor) -> list[Any]:
+        return interpreter.run(self._graph, inputs, self._observe)
+
+    def write_ranges(self) -> None:
+        for node in (*self._graph.inputs, *self._graph.nodes):
+            if node in self.statistics and self.statistics[node].usable:
+                node.range = self.statistics[node].range()
+                # The input is rounded to this range too, and may have other readers.
+                if node.kind is Kind.SELECT and (wider := node.inputs[0].range):
+                    same_channels = wider.axis == node.range.axis == 1 and (
+                        wider.low.shape == node.range.low.shape
+                    )
+                    node.range = wider if same_channels else node.range
+
+    def _observe(self, node: Node, _: dict[str, Any], result: Any) -> Any:
+        if node in self.statistics:
+            self.statistics[node].update(result)
+        return result
+
+
+def _channel_axes(graph: Graph) -> dict[Node, int | None]:
+    """The tensors to watch. A reading layer's channel axis wins over the writing layer's."""
+    axes: dict[Node, int | None] = {}
+    for node in graph.nodes:
+        sources = [source for source in node.inputs if source in axes]
+        if node.dtype != torch.float32:
+            continue
+        if interpreter.has_constant_weight(node):
+            axes[node] = axes[node.args["input"]] = channel_axis(node)
+        elif sources and node.kind in _KEEPS_AXES:
+            same_rank = len(sources[0].shape) == len(node.shape)
+            axes[node] = axes[sources[0]] if same_rank else None
+        elif sources and node.kind is Kind.RESHAPE:
+            axes[node] = None
+    return axes

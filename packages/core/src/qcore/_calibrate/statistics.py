@@ -1,0 +1,72 @@
+"""Four running numbers per channel, and the range that follows from them."""
+
+import torch
+
+from qcore._ir.graph import Range
+
+# Beyond this a tensor holds a mask's stand-in for infinity, not a measurement.
+_LARGEST_MEASUREMENT = 1e15
+_TYPICAL_DEVIATIONS = 3.0
+_UNSEEN_DEVIATIONS = 5.0
+_OUTLIER_DEVIATIONS = 32.0
+_CHANNEL_HEADROOM = 1.25
+
+
+class Statistics:
+    def __init__(self, axis: int | None) -> None:
+        self.axis = axis
+        self.count = 0
+        self.low = self.high = self.mean = self.mean_square = torch.zeros(1)
+
+    @property
+    def usable(self) -> bool:
+        extreme = torch.maximum(-self.low, self.high).max()
+        return self.count > 0 and bool(extreme < _LARGEST_MEASUREMENT)
+
+    def update(self, tensor: torch.Tensor) -> None:
+        if tensor.numel() == 0:
+            return
+        if self.count and self.axis is not None and tensor.shape[self.axis] != len(self.low):
+            self._merge_channels()
+        rows = tensor.reshape(1, 1, -1) if self.axis is None else _around(tensor, self.axis)
+        count = rows.shape[0] * rows.shape[2]
+        low, high = rows.amin((0, 2)), rows.amax((0, 2))
+        self.low = torch.minimum(self.low, low) if self.count else low
+        self.high = torch.maximum(self.high, high) if self.count else high
+        self.count += count
+        share = count / self.count
+        self.mean = self.mean.lerp(rows.mean((0, 2)), share)
+        self.mean_square = self.mean_square.lerp(rows.square().mean((0, 2)), share)
+
+    def range(self) -> Range:
+        """What a fixed scale should cover: less than a freak value, more than a small sample."""
+        deviation = self._deviation()
+        # The loudest channel sets the bar, as a quiet one's rare peaks are often its signal.
+        outlier = _OUTLIER_DEVIATIONS * deviation.max()
+
+        def reach(seen: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
+            seen = torch.minimum(seen, mean + outlier).clamp(min=0)
+            unseen = torch.maximum(seen * _CHANNEL_HEADROOM, mean + _UNSEEN_DEVIATIONS * deviation)
+            # A channel that never fired says nothing about its range.
+            unseen = unseen.where((self.high != 0) | (self.low != 0), seen.max())
+            return unseen.clamp(max=seen.max())
+
+        return Range(-reach(-self.low, -self.mean), reach(self.high, self.mean), self.axis)
+
+    def typical_range(self) -> Range:
+        """What a scale found for a single row usually has to cover."""
+        spread = _TYPICAL_DEVIATIONS * self._deviation()
+        low = torch.maximum(self.mean - spread, self.low).clamp(max=0)
+        return Range(low, torch.minimum(self.mean + spread, self.high).clamp(min=0), self.axis)
+
+    def _deviation(self) -> torch.Tensor:
+        return (self.mean_square - self.mean**2).clamp(min=0).sqrt()
+
+    def _merge_channels(self) -> None:
+        self.axis, self.count = None, self.count * len(self.low)
+        self.low, self.high = self.low.amin(0, True), self.high.amax(0, True)
+        self.mean, self.mean_square = self.mean.mean(0, True), self.mean_square.mean(0, True)
+
+
+def _around(tensor: torch.Tensor, axis: int) -> torch.Tensor:
+    return tensor.reshape(tensor.shape[:axis].numel(), tensor.shape[axis], -1)

@@ -1,0 +1,1 @@
+"""The reference model: the executable specification that every backend is built from."""

@@ -1,0 +1,1 @@
+"""The quantized model: lowered graphs, and behind them the module tree."""

@@ -1,0 +1,123 @@
+"""A tensor that takes a weight's place in the module tree.
+
+The user's modules stay as they are. When their code hands this tensor to a convolution or a
+linear, the backend runs that in int8 with run-time scales. Any other use sees the dequantized
+weight.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from qcore._errors import QcoreError
+from qcore._ir import ops
+from qcore._ir.graph import INPUT, Graph, Node, map_leaves
+from qcore._ir.layers import along, swap_channels
+from qcore._registry import Backend
+from qcore._runtime.executable import Executable
+from qcore._simplify import simplify
+from qcore._weights.quantized import QuantizedWeight
+
+_LAYER_OF_FUNCTION = {
+    getattr(torch.nn.functional, name): name for name in ops.names_of(ops.Kind.LAYER)
+}
+
+
+class Int8Parameter(torch.Tensor):
+    weight: QuantizedWeight
+    swapped_groups: int
+    """0, or the groups within which the user's layout has input channels before output ones."""
+    backend: Backend
+    _executables: dict[str, Executable]
+
+    def __new__(
+        cls, weight: QuantizedWeight, swapped_groups: int, dtype: torch.dtype, backend: Backend
+    ) -> Int8Parameter:
+        shape = list(weight.shape)
+        if swapped_groups:
+            shape[:2] = shape[1] * swapped_groups, shape[0] // swapped_groups
+        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype)
+        self.weight, self.swapped_groups, self.backend = weight, swapped_groups, backend
+        self._executables = {}
+        self._is_param = True  # type: ignore[attr-defined]  # How nn.Parameter admits subclasses.
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Int8Parameter, (self.weight, self.swapped_groups, self.dtype, self.backend)
+
+    __deepcopy__ = None  # type: ignore[assignment]  # So that deepcopy uses __reduce_ex__.
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"Int8Parameter(shape={tuple(self.shape)})"
+
+    def dequantize(self) -> torch.Tensor:
+        weight = self.weight.dequantize().to(self.dtype)
+        return swap_channels(weight, self.swapped_groups) if self.swapped_groups else weight
+
+    def executable(self, op: str, shape: tuple[int, ...], options: dict[str, Any]) -> Executable:
+        """The layer without its bias, for batched float32 input of this rank."""
+        key = repr((op, len(shape), options))
+        if key not in self._executables:
+            source = Node(INPUT, dtype=torch.float32, shape=shape)
+            overload = ".padding" * isinstance(options.get("padding"), str)
+            stand_in = torch.empty(()).expand(self.weight.shape)
+            layer = source.as_call(f"aten.{op}{overload}" if overload else op, source, stand_in)
+            layer.args |= options
+            graph = Graph([source], [layer], [layer])
+            simplify(graph)
+            graph.nodes[-1].args["weight"] = self.weight
+            self._executables[key] = Executable(graph, self.backend)
+        return self._executables[key]
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.nn.functional.multi_head_attention_forward:
+            # Its projections are calls of linear, which are to come back here.
+            return torch.overrides.redispatch_function(func, types, args, kwargs)
+        with torch._C.DisableTorchFunctionSubclass():
+            result = _run_in_int8(func, args, kwargs)
+            return func(*args, **kwargs) if result is None else result
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if func is torch.ops.aten.detach.default:
+            return Int8Parameter(*args[0].__reduce_ex__(0)[1])
+        if func._schema.is_mutable and isinstance(args[0], cls):
+            raise QcoreError(
+                "An int8 weight cannot be changed. Change the float model and quantize it again, "
+                "or keep the module in float with exclude=."
+            )
+        args, kwargs = pytree.tree_map_only(cls, cls.dequantize, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def _run_in_int8(func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor | None:
+    """The result, or None if this is no call of a layer that the weight was quantized for."""
+    if func is torch.addmm and len(args) == 3 and not kwargs:
+        op, swapped, options = "linear", 1, dict(zip(("bias", "input", "weight"), args, strict=True))
+    elif op := _LAYER_OF_FUNCTION.get(func, ""):
+        options = ops.bind(ops.OPS[op].target, *args, **kwargs)
+        swapped = options["groups"] if "transpose" in op else 0
+    else:
+        return None
+    x, weight, bias = (options.pop(name) for name in ("input", "weight", "bias"))
+    if not isinstance(weight, Int8Parameter) or weight.swapped_groups != swapped:
+        return None
+    is_linear = op == "linear"
+    is_batched = is_linear or x.dim() == weight.dim()
+    fits = weight.dim() == 2 and x.dim() > 0 if is_linear else weight.dim() - x.dim() in (0, 1)
+    if not fits or x.dtype != weight.dtype or x.is_nested or not x.is_cpu or not x.numel():
+        return None
+    for name, value in options.items():
+        if name != "groups" and not isinstance(value, str):
+            options[name] = map_leaves(int, [value] if isinstance(value, int) else value)
+    batch = x.detach().float() if is_batched else x.detach().float()[None]
+    with torch.autocast("cpu", enabled=False):
+        (y,) = weight.executable(op, tuple(batch.shape), options).run(batch)
+    if bias is not None:
+        y += bias if is_linear else along(bias, 1, y.dim())
+    return (y if is_batched else y[0]).to(x.dtype)  # type: ignore[no-any-return]

@@ -1,0 +1,20 @@
+"""Rewrites that keep a graph's meaning and leave one spelling for each thing."""
+
+from qcore._ir.graph import Graph
+from qcore._simplify import constants, folding, layers, spelling
+
+_RULES = (
+    constants.fold,
+    spelling.drop_copies,
+    spelling.respell,
+    layers.product_as_linear,
+    layers.explicit_padding,
+    layers.in_float32,
+    layers.with_batch_axis,
+)
+
+
+def simplify(graph: Graph) -> None:
+    for rule in _RULES:
+        graph.rewrite(rule)
+    folding.fold_into_layers(graph)

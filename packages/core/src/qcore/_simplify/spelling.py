@@ -1,0 +1,126 @@
+"""Map ATen's many spellings onto the ops that backends know."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from qcore._ir.graph import Node
+
+
+def drop_copies(node: Node) -> Any:
+    """A functional graph needs no copies, and a view must not depend on its input's strides."""
+    source = node.args.get("input")
+    match node.target:
+        case "aten.clone.default" | "aten.alias.default" | "aten.detach.default":
+            return source
+        case "aten._to_copy.default" if source.dtype == node.dtype:  # type: ignore[union-attr]
+            return source
+        case "aten.view.default" | "aten._unsafe_view.default":
+            while isinstance(source, Node) and source.op == "reshape":
+                source = source.args["input"]
+            return node.as_call("reshape", source, node.args["size"])
+        case "aten.slice.Tensor" if _takes_everything(**node.args):
+            return source
+    return None
+
+
+def respell(node: Node) -> Node | None:
+    rule = _RULES.get(node.target)
+    return rule(node, **node.args) if rule else None
+
+
+def _takes_everything(start: Any, end: Any, step: Any, **_: Any) -> bool:
+    return start in (0, None) and end in (2**63 - 1, None) and step == 1
+
+
+def _clamp(node: Node, input: Any, **bounds: Any) -> Node | None:
+    low = bounds.get("min", bounds.get("min_val"))
+    high = bounds.get("max", bounds.get("max_val"))
+    limits = -math.inf if low is None else low, math.inf if high is None else high
+    if node.dtype != torch.float32 or node.inputs != [input] or limits[0] > limits[1]:
+        return None
+    special = {(0, 6): "relu6", (0, math.inf): "relu"}.get(limits)
+    return node.as_call(special, input) if special else node.as_call("hardtanh", input, *limits)
+
+
+def _constant_pad(node: Node, input: Any, pad: Any, value: Any) -> Node:
+    return node.as_call("pad", input, pad, "constant", value)
+
+
+def _spatial_mean(node: Node, input: Any, dim: Any, keepdim: bool, dtype: Any) -> Node | None:
+    if dtype or len(input.shape) != 4 or sorted(axis % 4 for axis in dim or ()) != [2, 3]:
+        return None
+    pooled = node.as_call("adaptive_avg_pool2d", input, [1, 1]).but(shape=(*node.shape[:2], 1, 1))
+    if keepdim:
+        return pooled
+    return node.as_call("squeeze", node.as_call("squeeze", pooled, 3).but(shape=pooled.shape[:3]), 2)
+
+
+def _pool1d(node: Node, input: Any, **options: Any) -> Node | None:
+    """As a 2-D pool of one row."""
+    if len(node.shape) != 3:
+        return None
+    rows = node.as_call("unsqueeze", input, 2).but(shape=(*input.shape[:2], 1, input.shape[2]))
+    options = {
+        name: [int(name != "padding"), *value] if isinstance(value, list) and value else value
+        for name, value in options.items()
+    }
+    pooled = node.as_call(node.target.split(".")[1].replace("1d", "2d"), rows, **options)
+    return node.as_call("squeeze", pooled.but(shape=(*node.shape[:2], 1, node.shape[2])), 2)
+
+
+def _pick_result(node: Node, **args: Any) -> Node | None:
+    """One result of an operator that has several."""
+    source, index = args.values()
+    if not isinstance(source, Node):
+        return None
+    given = source.args
+    match source.target:
+        case "aten._native_batch_norm_legit_no_training.default" if index == 0:
+            modes = {"training": False, "cudnn_enabled": False}
+            return node.as_call("batch_norm", **given, **modes).but(
+                name=source.name, float_reason=source.float_reason
+            )
+        case "aten.split.Tensor" if isinstance(size := given["split_size"], int):
+            return node.as_call("slice", given["input"], given["dim"], index * size, (index + 1) * size)
+        case "aten.split_with_sizes.default" if source.inputs == [given["input"]]:
+            start, size = sum(given["split_sizes"][:index]), given["split_sizes"][index]
+            return node.as_call("slice", given["input"], given["dim"], start, start + size)
+        case "aten.unbind.int":
+            return node.as_call("aten.select.int", given["input"], given["dim"], index)
+    return None
+
+
+def _channel_shuffle(node: Node, input: Any, shape: Any) -> Node | None:
+    """Reshape to (N, groups, C / groups, H, W), swap the two channel axes, and reshape back."""
+    if not isinstance(input, Node) or input.op != "transpose" or len(input.shape) != 5:
+        return None
+    grouped = input.args["input"]
+    if {input.args["dim0"], input.args["dim1"]} != {1, 2} or grouped.op != "reshape":
+        return None
+    source, (batch, groups, _, *image) = grouped.args["input"], grouped.args["shape"]
+    same_image = [batch, *image] == [shape[0], *shape[2:]] and source.shape == node.shape
+    if not same_image or not isinstance(groups, int) or grouped.shape[3:] != node.shape[2:]:
+        return None
+    return node.as_call("channel_shuffle", source, grouped.shape[1])
+
+
+def _concat(node: Node, tensors: Any, dim: int) -> Node:
+    return node.as_call("cat", tensors, dim)
+
+
+_RULES: dict[str, Callable[..., Node | None]] = {
+    "aten.hardtanh.default": _clamp,
+    "aten.clamp.default": _clamp,
+    "aten.clamp_min.default": _clamp,
+    "aten.constant_pad_nd.default": _constant_pad,
+    "aten.mean.dim": _spatial_mean,
+    "aten.max_pool1d.default": _pool1d,
+    "aten.avg_pool1d.default": _pool1d,
+    "aten.adaptive_avg_pool1d.default": _pool1d,
+    "aten.reshape.default": _channel_shuffle,
+    "aten.concat.default": _concat,
+    "python.getitem": _pick_result,
+}

@@ -1,0 +1,1 @@
+"""Quantize weights, the same way for every backend."""

@@ -1,0 +1,55 @@
+"""Symmetric 8-bit weights with one scale per output channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+
+from qcore._ir.graph import Node
+from qcore._ir.layers import Geometry, along
+
+WEIGHT_MAX = 127
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedWeight:
+    """Stands for `values * scale[output] * input_multiplier[input]`."""
+
+    values: torch.Tensor
+    """int8, (outputs, inputs per group, *kernel), for transposed convolutions too."""
+    scale: torch.Tensor
+    input_multiplier: torch.Tensor | None = None
+    """Smoothing: the layer's input is multiplied by this before it is rounded."""
+
+    @classmethod
+    def of(
+        cls,
+        weight: torch.Tensor,
+        input_multiplier: torch.Tensor | None = None,
+        limit: int = WEIGHT_MAX,
+    ) -> QuantizedWeight:
+        weight = weight.detach().float()
+        if input_multiplier is not None:
+            weight = weight / along(input_multiplier, 1, weight.dim())
+        scale = weight.flatten(1).abs().amax(1).div(limit).clamp(min=torch.finfo().tiny)
+        values = (weight / along(scale, 0, weight.dim())).round_().to(torch.int8)
+        return cls(values.contiguous(), scale, input_multiplier)
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.values.shape
+
+    def dequantize(self) -> torch.Tensor:
+        weight = self.values * along(self.scale, 0, self.values.dim())
+        if self.input_multiplier is not None:
+            weight *= along(self.input_multiplier, 1, weight.dim())
+        return weight
+
+
+def float_weight(layer: Node) -> torch.Tensor:
+    """A layer's weight as (outputs, inputs per group, *kernel), without its gain."""
+    weight = layer.args["weight"]
+    if isinstance(weight, QuantizedWeight):
+        return weight.dequantize()
+    return Geometry.of(layer).torch_layout(weight).float()

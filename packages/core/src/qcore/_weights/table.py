@@ -1,0 +1,92 @@
+"""Round each weight once, however many layers and graphs use it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+import torch
+
+from qcore._calibrate.statistics import Statistics
+from qcore._ir.graph import Graph, Node
+from qcore._ir.interpreter import folded_weight, has_constant_weight
+from qcore._ir.layers import Geometry, channel_axis
+from qcore._weights.quantized import QuantizedWeight, float_weight
+from qcore._weights.smoothing import choose_multiplier
+
+
+def identity(weight: torch.Tensor) -> Hashable:
+    """Equal for all tensors that view the same memory in the same way."""
+    return weight.data_ptr(), weight.shape, weight.stride(), weight.dtype
+
+
+def quantizable_layers(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if has_constant_weight(node) and not node.float_reason]
+
+
+def per_row_layers(graph: Graph) -> set[Node]:
+    """Linears over tokens, whose ranges differ too much from row to row for one fixed scale."""
+    is_transformer = any(node.op in ("layer_norm", "rms_norm", "attention") for node in graph.nodes)
+    linears = (node for node in graph.nodes if node.op == "linear")
+    return {node for node in linears if is_transformer or len(node.shape) > 2}
+
+
+class WeightTable:
+    """The int8 form of the weights of some graphs."""
+
+    def __init__(self, graphs: Sequence[Graph], statistics: Mapping[Node, Statistics]) -> None:
+        self._statistics = statistics
+        self._rounded: dict[Hashable, QuantizedWeight] = {}
+        self._uses = Counter(
+            identity(layer.args["weight"]) for graph in graphs for layer in quantizable_layers(graph)
+        )
+        for graph in graphs:
+            self._round_weights(graph)
+
+    def find(self, weight: torch.Tensor) -> QuantizedWeight | None:
+        return self._rounded.get(identity(weight))
+
+    def quantized(self, layer: Node) -> Node:
+        """The layer with int8 weights, and a bias that cancels their mean error."""
+        weight = self._rounded[identity(layer.args["weight"])]
+        rounded = layer.but(args=layer.args | {"weight": weight})
+        geometry, inputs = Geometry.of(layer), self._input_statistics(layer)
+        if inputs and not geometry.transposed:
+            error = folded_weight(layer) - folded_weight(rounded)
+            error = error.reshape(geometry.groups, -1, weight.shape[1], error[0, 0].numel()).sum(3)
+            drift = (error * inputs.mean.view(geometry.groups, 1, -1)).sum(2).flatten()
+            bias = layer.args["bias"]
+            rounded.args["bias"] = drift if bias is None else bias + drift
+        return rounded
+
+    def apply(self, graph: Graph) -> Graph:
+        """A copy of the graph with int8 weights."""
+        layers, result = set(quantizable_layers(graph)), graph.copy()
+        for original, node in zip(graph.nodes, result.nodes, strict=True):
+            if original in layers:
+                node.args = self.quantized(original).args | {"input": node.args["input"]}
+        return result
+
+    def _input_statistics(self, layer: Node) -> Statistics | None:
+        found = self._statistics.get(layer.args["input"])
+        return found if found and found.usable and found.axis == channel_axis(layer) else None
+
+    def _round_weights(self, graph: Graph) -> None:
+        per_row = per_row_layers(graph)
+        siblings = defaultdict(list)
+        for layer in quantizable_layers(graph):
+            siblings[layer.args["input"]].append(layer)
+        for layers in siblings.values():
+            # Readers of one tensor share a multiplier, so that it is rounded only once.
+            multiplier, inputs = None, self._input_statistics(layers[0])
+            dense = [layer for layer in layers if Geometry.of(layer).groups == 1]
+            if inputs and dense and all(map(self._may_smooth, dense)):
+                weights = [folded_weight(layer) for layer in dense]
+                multiplier = choose_multiplier(weights, inputs, dense[0] in per_row)
+            for layer in layers:
+                key = identity(layer.args["weight"])
+                if key not in self._rounded:
+                    smoothing = multiplier if layer in dense else None
+                    self._rounded[key] = QuantizedWeight.of(float_weight(layer), smoothing)
+
+    def _may_smooth(self, layer: Node) -> bool:
+        is_shared = self._uses[identity(layer.args["weight"])] > 1
+        return not is_shared and self._input_statistics(layer) is not None

@@ -1,0 +1,36 @@
+"""All that a backend needs from core."""
+
+from qcore._errors import NonFiniteError, UnsupportedError
+from qcore._ir import ops as _ops
+from qcore._ir.layers import Geometry, along
+from qcore._reference.grid import Grid
+from qcore._reference.modules import Epilogue, Layer, Operation, Quantize, Stage
+from qcore._simplify.folding import batch_norm_as_affine
+from qcore.plugins._config import BackendConfig
+from qcore.plugins._hookspecs import ModuleBuilder, hookimpl
+
+LAYERS = _ops.names_of(_ops.Kind.LAYER)
+"""The ops that come as a `Layer`."""
+ACTIVATIONS = _ops.names_of(_ops.Kind.ACTIVATION)
+OPERATIONS = frozenset(_ops.OPS) - LAYERS - _ops.names_of(_ops.Kind.RESHAPE, _ops.Kind.FLOAT)
+"""The ops that come as an `Operation` and can run in int8, activations included."""
+
+__all__ = [
+    "ACTIVATIONS",
+    "LAYERS",
+    "OPERATIONS",
+    "BackendConfig",
+    "Epilogue",
+    "Geometry",
+    "Grid",
+    "Layer",
+    "ModuleBuilder",
+    "NonFiniteError",
+    "Operation",
+    "Quantize",
+    "Stage",
+    "UnsupportedError",
+    "along",
+    "batch_norm_as_affine",
+    "hookimpl",
+]
