@@ -1,0 +1,1 @@
+"""qcore's benchmarks: latency and accuracy beside float eager and the other int8 engines."""

@@ -1,0 +1,1 @@
+"""Single convolutions and linears on one thread, against FBGEMM and oneDNN in torch."""
