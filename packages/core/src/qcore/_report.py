@@ -49,7 +49,9 @@ class Report:
         cells = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-        return "\n".join([*lines, f"{self.backend}: {self.int8_share:.1%} of multiply-adds in int8"])
+        return "\n".join(
+            [*lines, f"{self.backend}: {self.int8_share:.1%} of multiply-adds in int8"]
+        )
 
 
 def report(q: nn.Module) -> Report:
@@ -90,4 +92,6 @@ def _python_layers(tiers: Tiers) -> Iterator[LayerReport]:
             reason = list(executable.float_reasons.values())[-1]
         elif not op:
             reason = reason or "recurrent layers have no int8 form"
-        yield LayerReport(path or str(op), op or type(module).__name__.lower(), reason, weight.numel())
+        yield LayerReport(
+            path or str(op), op or type(module).__name__.lower(), reason, weight.numel()
+        )

@@ -1,6 +1,5 @@
 """Collect statistics for the tensors of a graph that int8 steps may read or write."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch

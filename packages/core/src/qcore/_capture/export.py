@@ -65,9 +65,7 @@ def capture(module: nn.Module, call: Call, origin: Origin) -> Captured:
         except Exception as error:
             summary = next(iter(str(error).strip().splitlines()), type(error).__name__)
             raise NotCapturableError(summary) from error
-    signature = Signature(
-        parameters, arguments, describe(inputs), guards.extract(fakes)
-    )
+    signature = Signature(parameters, arguments, describe(inputs), guards.extract(fakes))
     return Captured(convert(program, origin), signature, *flat_call.recorded())
 
 
@@ -77,7 +75,9 @@ def _export(module: nn.Module, inputs: list[torch.Tensor]) -> tuple[Any, list[An
     axes = tuple(dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO) for tensor in inputs)
     # Without this setting, a size that is 1 in the example is taken to be 1 always.
     with _config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
-        program = torch.export.export(module, tuple(inputs), dynamic_shapes=(axes,) if axes else None)
+        program = torch.export.export(
+            module, tuple(inputs), dynamic_shapes=(axes,) if axes else None
+        )
         names = program.graph_signature.user_inputs
         fakes = [node.meta["val"] for node in program.graph.nodes if node.name in names]
         # This makes the graph functional. None of the model's code runs, so nothing is assumed.

@@ -78,7 +78,10 @@ def extract(fakes: Sequence[Any]) -> list[Guard]:
     for index, fake in enumerate(fakes):
         for axis, size in enumerate(fake.shape):
             # `_expr` is the size's own symbol, before export replaced it by an equal one.
-            symbol, place = size if isinstance(size, int) else size.node._expr, ["size", index, axis]
+            symbol, place = (
+                size if isinstance(size, int) else size.node._expr,
+                ["size", index, axis],
+            )
             if getattr(symbol, "is_Symbol", False) and symbol not in places:
                 places[symbol] = place
             else:

@@ -29,7 +29,9 @@ def run_trial(model: nn.Module, call: Call) -> Trial:
 
     def record(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if module not in calls:
-            calls[module] = Call(args, kwargs).map(lambda x: torch.empty_like(x) if is_plain(x) else x)
+            calls[module] = Call(args, kwargs).map(
+                lambda x: torch.empty_like(x) if is_plain(x) else x
+            )
 
     handles = [each.register_forward_pre_hook(record, with_kwargs=True) for each in model.modules()]
     before = {module: _fingerprint(vars(module)) for module in model.modules()}

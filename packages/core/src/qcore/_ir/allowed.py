@@ -28,9 +28,9 @@ _SHAPES = """
     diagonal expand expand_as flatten flip gather im2col index index_add index_copy index_fill
     index_put index_select lift_fresh_copy masked_scatter meshgrid one_hot pad permute pixel_shuffle
     pixel_unshuffle repeat repeat_interleave reshape roll rot90 scatter scatter_add scatter_reduce
-    select select_scatter slice slice_scatter split split_with_sizes squeeze stack sym_numel sym_size
-    t take_along_dim tile _to_copy transpose tril triu type_as unbind unfold _unsafe_view unsqueeze
-    view
+    select select_scatter slice slice_scatter split split_with_sizes squeeze stack sym_numel
+    sym_size t take_along_dim tile _to_copy transpose tril triu type_as unbind unfold _unsafe_view
+    unsqueeze view
 """
 _FACTORIES = """
     arange bernoulli empty empty_like eye full full_like hann_window linspace new_empty new_full
@@ -40,11 +40,12 @@ _NETWORKS = """
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d
     adaptive_max_pool2d adaptive_max_pool3d addmm affine_grid_generator _assert_async avg_pool1d
     avg_pool2d avg_pool3d baddbmm batch_norm bilinear bmm conv1d conv2d conv3d conv_transpose1d
-    conv_transpose2d conv_transpose3d cross_entropy_loss dot einsum embedding grid_sampler group_norm
-    instance_norm layer_norm linear matmul max_pool1d max_pool2d max_pool2d_with_indices max_pool3d
-    mm mv _native_batch_norm_legit_no_training outer rms_norm scaled_dot_product_attention
-    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d _upsample_nearest_exact2d upsample_trilinear3d
+    conv_transpose2d conv_transpose3d cross_entropy_loss dot einsum embedding grid_sampler
+    group_norm instance_norm layer_norm linear matmul max_pool1d max_pool2d max_pool2d_with_indices
+    max_pool3d mm mv _native_batch_norm_legit_no_training outer rms_norm
+    scaled_dot_product_attention upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact2d
+    upsample_trilinear3d
 """
 _NAMES = frozenset((_ELEMENTWISE + _REDUCTIONS + _SHAPES + _FACTORIES + _NETWORKS).split())
 
@@ -54,6 +55,8 @@ def is_allowed(target: str) -> bool:
         return True
     match target.split("."):
         case ["aten", name, overload] if name in _NAMES and not overload.startswith("_"):
-            schema = getattr(getattr(getattr(torch.ops.aten, name), overload, None), "_schema", None)
+            schema = getattr(
+                getattr(getattr(torch.ops.aten, name), overload, None), "_schema", None
+            )
             return schema is not None and not schema.is_mutable
     return False

@@ -38,7 +38,13 @@ class Geometry:
         """Run the layer in float. `weight` is (outputs, inputs per group, *kernel)."""
         if not self.stride:
             return torch.nn.functional.linear(x, weight, bias)
-        options = self.stride, self.padding, self.dilation, self.transposed, self.output_padding
+        options = (
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.transposed,
+            self.output_padding or [0],
+        )
         return torch.convolution(x, self.torch_layout(weight), bias, *options, self.groups)
 
     def torch_layout(self, weight: torch.Tensor) -> torch.Tensor:
@@ -55,7 +61,7 @@ def along(values: torch.Tensor, axis: int | None, rank: int) -> torch.Tensor:
     """Shape one value per channel, or one for all (`axis` None), to broadcast over a tensor."""
     if axis is None:
         return values.reshape(())
-    return values.reshape(-1, *[1] * (rank - 1 - axis % rank))
+    return values.reshape([-1 if each == axis % rank else 1 for each in range(rank)])
 
 
 def channel_axis(layer: Node) -> int:
@@ -72,7 +78,7 @@ def multiply_adds(node: Node) -> int:
     operands = [value for value in node.args.values() if hasattr(value, "shape")]
     results = math.prod(node.shape)
     match node.target.split(".")[1]:
-        case name if name == "linear" or name.startswith("conv") and "weight" in node.args:
+        case name if name == "linear" or (name.startswith("conv") and "weight" in node.args):
             channels = node.shape[-1 if name == "linear" else 1]
             positions = results // max(channels, 1)
             if "transpose" in name:

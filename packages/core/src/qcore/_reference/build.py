@@ -10,8 +10,8 @@ from torch import fx, nn
 from qcore._fuse import Unit, fuse
 from qcore._ir import ops
 from qcore._ir.graph import Graph, Node, leaves, map_leaves
-from qcore._ir.layers import Geometry, is_depthwise, multiply_adds
 from qcore._ir.interpreter import folded_weight, has_constant_weight
+from qcore._ir.layers import Geometry, is_depthwise, multiply_adds
 from qcore._reference.eligibility import Eligibility, is_operation, tensor_inputs
 from qcore._reference.grid import Grid
 from qcore._reference.modules import Epilogue, Layer, Operation, Quantize, Stage, tensor_parameters
@@ -57,7 +57,9 @@ class _Builder:
             self._forms[node] = {None: _described(self._graph.placeholder(f"x{index}"), node)}
         for unit in units:
             plan = self.scales.plans[unit]
-            self._forms[unit.result] = {plan.output: _described(self._emit(unit, plan), unit.result)}
+            self._forms[unit.result] = {
+                plan.output: _described(self._emit(unit, plan), unit.result)
+            }
         self._graph.output(tuple(map(self._output, graph.outputs)))
         return fx.GraphModule(self._attributes, self._graph)
 
@@ -129,7 +131,9 @@ class _Builder:
             name: self._read(value, grid) if name == "input" else map_leaves(self._read, value)
             for name, value in arguments.items()
         }
-        return self._graph.call_function(ops.function_of(node.target), *ops.unbind(node.target, read))
+        return self._graph.call_function(
+            ops.function_of(node.target), *ops.unbind(node.target, read)
+        )
 
     def _call_module(self, module: nn.Module, args: Any, kwargs: Any = None) -> fx.Node:
         node = self._graph.call_module(self._attach(str(module.op), module), args, kwargs)

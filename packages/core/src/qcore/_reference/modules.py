@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -131,16 +131,28 @@ class Layer(_Fused):
         require_finite(scale)
         return round_to_steps(x, scale, zero_point, self.limit), scale, zero_point
 
-    def forward(self, x: torch.Tensor, *operands: torch.Tensor) -> torch.Tensor:
+    def sums(self, x: torch.Tensor, zero_point: torch.Tensor) -> torch.Tensor:
+        """The integer products of uint8 `x`, less its zero point, and the weight, as float32."""
+        return self.geometry.apply(x - zero_point, self.weight.float())
+
+    def run(
+        self,
+        sums: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+        x: torch.Tensor,
+        *operands: torch.Tensor,
+    ) -> torch.Tensor:
+        """The whole layer, around an engine's own version of `Layer.sums`."""
         if self.input:
             self.check_input(x)
-            input_scale = torch.ones(())
-            zero_point = along(self.input.zero_point, self.input.axis, x.dim())
+            y = sums(x, along(self.input.zero_point, self.input.axis, x.dim()))
         else:
             x, input_scale, zero_point = self.quantize_input(x)
-        sums = self.geometry.apply(x - zero_point, self.weight.float())
+            y = sums(x, zero_point).mul_(input_scale)
         scale, bias = (along(each, self.axis, x.dim()) for each in (self.scale, self.bias))
-        return self.epilogue(sums * input_scale * scale + bias, *operands)
+        return self.epilogue(y.mul_(scale).add_(bias), *operands)
+
+    def forward(self, x: torch.Tensor, *operands: torch.Tensor) -> torch.Tensor:
+        return self.run(self.sums, x, *operands)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

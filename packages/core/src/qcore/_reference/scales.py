@@ -9,6 +9,7 @@ import functools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -48,7 +49,7 @@ class Scales:
         self._from_int8 = self._trace_int8(units)
         self._needs: dict[Node, list[Grid | Need]] = defaultdict(list)
         self._feeds_int8: set[Node] = set()
-        self._note([each for each in graph.outputs], [Need.FLOAT] * len(graph.outputs))
+        self._note(graph.outputs, [Need.FLOAT] * len(graph.outputs))
         self.plans = {unit: self._plan(unit) for unit in reversed(units)}
 
     def any_grid(self, value: Node) -> Grid:
@@ -139,7 +140,7 @@ class Scales:
         per_channel = reader.op in self._config.per_channel_ops
         return Need.ANY_GRID if per_channel else self.uniform_grid(source)
 
-    def _note(self, sources: list[Node | torch.Tensor], needs: list[Grid | Need]) -> None:
+    def _note(self, sources: list[Any], needs: list[Grid | Need]) -> None:
         for source, need in zip(sources, needs, strict=True):
             if isinstance(source, Node):
                 self._needs[source].append(need)
@@ -153,7 +154,9 @@ class Scales:
         reader, *others = self._readers[value]
         is_known = reader and reader.op and not others
         low, high = OPS[str(reader.op)].domain if reader and is_known else (-math.inf, math.inf)
-        return Range(value.range.low.clamp(min=low), value.range.high.clamp(max=high), value.range.axis)
+        return Range(
+            value.range.low.clamp(min=low), value.range.high.clamp(max=high), value.range.axis
+        )
 
     def _make_channel_grid(self, value: Node) -> Grid:
         return Grid.covering(self._expected(value), self._config.activation_max)

@@ -50,7 +50,7 @@ class Int8Parameter(torch.Tensor):
 
     __deepcopy__ = None  # type: ignore[assignment]  # So that deepcopy uses __reduce_ex__.
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Int8Parameter(shape={tuple(self.shape)})"
 
     def dequantize(self) -> torch.Tensor:
@@ -98,7 +98,11 @@ class Int8Parameter(torch.Tensor):
 def _run_in_int8(func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor | None:
     """The result, or None if this is no call of a layer that the weight was quantized for."""
     if func is torch.addmm and len(args) == 3 and not kwargs:
-        op, swapped, options = "linear", 1, dict(zip(("bias", "input", "weight"), args, strict=True))
+        op, swapped, options = (
+            "linear",
+            1,
+            dict(zip(("bias", "input", "weight"), args, strict=True)),
+        )
     elif op := _LAYER_OF_FUNCTION.get(func, ""):
         options = ops.bind(ops.OPS[op].target, *args, **kwargs)
         swapped = options["groups"] if "transpose" in op else 0
@@ -120,4 +124,4 @@ def _run_in_int8(func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor |
         (y,) = weight.executable(op, tuple(batch.shape), options).run(batch)
     if bias is not None:
         y += bias if is_linear else along(bias, 1, y.dim())
-    return (y if is_batched else y[0]).to(x.dtype)  # type: ignore[no-any-return]
+    return (y if is_batched else y[0]).to(x.dtype)

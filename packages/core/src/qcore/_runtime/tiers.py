@@ -17,7 +17,9 @@ from qcore._runtime.part import Part, PythonForward
 
 
 class Tiers:
-    def __init__(self, tree: nn.Module | None, backend: Backend, float_reasons: dict[str, str]) -> None:
+    def __init__(
+        self, tree: nn.Module | None, backend: Backend, float_reasons: dict[str, str]
+    ) -> None:
         self.tree = tree
         """None for a model that was loaded without its class."""
         self.backend = backend

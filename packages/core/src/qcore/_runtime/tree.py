@@ -26,7 +26,9 @@ def layer_op(module: nn.Module, name: str) -> str | None:
     if isinstance(module, _CONVOLUTIONS) and name == "weight":
         return f"conv{'_transpose' * module.transposed}{len(module.kernel_size)}d"
     is_projection = isinstance(module, nn.MultiheadAttention) and name.endswith("proj_weight")
-    return "linear" if is_projection or (isinstance(module, nn.Linear) and name == "weight") else None
+    return (
+        "linear" if is_projection or (isinstance(module, nn.Linear) and name == "weight") else None
+    )
 
 
 def quantize_tree(

@@ -55,7 +55,11 @@ def in_float32(node: Node) -> Node | None:
 
 
 def with_batch_axis(node: Node) -> Node | None:
-    if not _is_layer(node) or node.op == "linear" or len(node.shape) == len(node.args["weight"].shape):
+    if (
+        not _is_layer(node)
+        or node.op == "linear"
+        or len(node.shape) == len(node.args["weight"].shape)
+    ):
         return None
     source = node.args["input"]
     batch = source.as_call("unsqueeze", source, 0).but(shape=(1, *source.shape))

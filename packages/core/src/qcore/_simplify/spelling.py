@@ -38,10 +38,10 @@ def _takes_everything(start: Any, end: Any, step: Any, **_: Any) -> bool:
 def _clamp(node: Node, input: Any, **bounds: Any) -> Node | None:
     low = bounds.get("min", bounds.get("min_val"))
     high = bounds.get("max", bounds.get("max_val"))
-    limits = -math.inf if low is None else low, math.inf if high is None else high
+    limits: Any = -math.inf if low is None else low, math.inf if high is None else high
     if node.dtype != torch.float32 or node.inputs != [input] or limits[0] > limits[1]:
         return None
-    special = {(0, 6): "relu6", (0, math.inf): "relu"}.get(limits)
+    special = {(0, 6.0): "relu6", (0, math.inf): "relu"}.get(limits)
     return node.as_call(special, input) if special else node.as_call("hardtanh", input, *limits)
 
 
@@ -55,7 +55,9 @@ def _spatial_mean(node: Node, input: Any, dim: Any, keepdim: bool, dtype: Any) -
     pooled = node.as_call("adaptive_avg_pool2d", input, [1, 1]).but(shape=(*node.shape[:2], 1, 1))
     if keepdim:
         return pooled
-    return node.as_call("squeeze", node.as_call("squeeze", pooled, 3).but(shape=pooled.shape[:3]), 2)
+    return node.as_call(
+        "squeeze", node.as_call("squeeze", pooled, 3).but(shape=pooled.shape[:3]), 2
+    )
 
 
 def _pool1d(node: Node, input: Any, **options: Any) -> Node | None:
@@ -84,7 +86,9 @@ def _pick_result(node: Node, **args: Any) -> Node | None:
                 name=source.name, float_reason=source.float_reason
             )
         case "aten.split.Tensor" if isinstance(size := given["split_size"], int):
-            return node.as_call("slice", given["input"], given["dim"], index * size, (index + 1) * size)
+            return node.as_call(
+                "slice", given["input"], given["dim"], index * size, (index + 1) * size
+            )
         case "aten.split_with_sizes.default" if source.inputs == [given["input"]]:
             start, size = sum(given["split_sizes"][:index]), given["split_sizes"][index]
             return node.as_call("slice", given["input"], given["dim"], start, start + size)

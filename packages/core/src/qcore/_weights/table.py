@@ -36,7 +36,9 @@ class WeightTable:
         self._statistics = statistics
         self._rounded: dict[Hashable, QuantizedWeight] = {}
         self._uses = Counter(
-            identity(layer.args["weight"]) for graph in graphs for layer in quantizable_layers(graph)
+            identity(layer.args["weight"])
+            for graph in graphs
+            for layer in quantizable_layers(graph)
         )
         for graph in graphs:
             self._round_weights(graph)

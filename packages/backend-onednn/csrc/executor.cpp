@@ -1,0 +1,99 @@
+#include "executor.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <new>
+#include <thread>
+#include <utility>
+
+namespace qcore {
+namespace {
+
+constexpr std::align_val_t kPage{4096};
+constexpr int kSpinsBeforeYield = 4000;
+
+// OpenMP's threads do not survive a fork, and it would wait for them forever.
+bool is_forked_child = false;
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+// Each calling thread keeps one, for all of its programs.
+class Workspace {
+ public:
+  ~Workspace() { operator delete(data_, kPage); }
+
+  uint8_t* reserve(Size bytes) {
+    if (bytes > bytes_) {
+      operator delete(std::exchange(data_, nullptr), kPage);
+      bytes_ = 0;
+      data_ = static_cast<uint8_t*>(operator new(bytes, kPage));
+      bytes_ = bytes;
+    }
+    return data_;
+  }
+
+ private:
+  uint8_t* data_ = nullptr;
+  Size bytes_ = 0;
+};
+
+// OpenMP's own barrier makes a system call, which takes longer than many layers.
+class alignas(128) Barrier {
+ public:
+  // `expected` is the caller's running count of the arrivals to wait for.
+  void wait(int threads, Size& expected) {
+    expected += threads;
+    arrivals_.fetch_add(1, std::memory_order_acq_rel);
+    for (int spins = 0; arrivals_.load(std::memory_order_acquire) < expected; ++spins) {
+      if (spins >= kSpinsBeforeYield) {
+        spins = kSpinsBeforeYield;
+        std::this_thread::yield();
+      }
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+  }
+
+ private:
+  std::atomic<Size> arrivals_ = 0;
+};
+
+}  // namespace
+
+bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const {
+  thread_local Workspace workspace;
+  if (is_forked_child) threads = 1;
+  uint8_t* const arena = bases[1] = workspace.reserve(arena_bytes + threads * scratch_bytes);
+  Barrier barrier;
+  std::atomic<bool> all_finite = true;
+
+  const auto work = [&](int thread, int team) {
+    Task task{0, 0, bases.data(), arena + arena_bytes + thread * scratch_bytes, false};
+    Size arrivals = 0;
+    for (const Step& step : steps) {
+      if (step.waits && team > 1 && !seconds) barrier.wait(team, arrivals);
+      const double start = seconds ? omp_get_wtime() : 0;
+      task.count = step.tasks;
+      for (task.index = thread; task.index < step.tasks; task.index += team) {
+        kernels->run(step.op, task);
+      }
+      if (seconds) {
+        barrier.wait(team, arrivals);
+        if (thread == 0) seconds[&step - steps.data()] = omp_get_wtime() - start;
+      }
+    }
+    if (task.met_non_finite) all_finite = false;
+  };
+
+  if (threads == 1) {
+    work(0, 1);
+  } else {
+#pragma omp parallel num_threads(threads)
+    work(omp_get_thread_num(), omp_get_num_threads());
+  }
+  return all_finite;
+}
+
+}  // namespace qcore

@@ -1,0 +1,26 @@
+// Runs a list of steps in one parallel region.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "dispatch.h"
+
+namespace qcore {
+
+struct Step {
+  Op op;
+  Size tasks;  // Task i runs on thread i modulo the number of threads.
+  bool waits;  // For all threads to finish the steps before it.
+};
+
+struct Program {
+  const Kernels* kernels;
+  std::vector<Step> steps;
+  Size arena_bytes, scratch_bytes;
+
+  // Returns false if a NaN or an infinity was rounded. `seconds`, if given, gets each step's time.
+  bool run(std::span<uint8_t*> bases, int threads, double* seconds) const;
+};
+
+}  // namespace qcore

@@ -1,0 +1,42 @@
+// Partial loads and stores for instruction sets without byte masks.
+#pragma once
+
+#include "isa/vectors.h"
+
+namespace qcore::QCORE_ISA {
+
+QCORE_INLINE Floats load_floats(const void* source, Size count) {
+  if (count == kLanes) [[likely]]
+    return load<Floats>(source);
+  Floats padded{};
+  std::memcpy(&padded, source, 4 * count);
+  return padded;
+}
+
+template <int kUsual>
+QCORE_INLINE void store_bytes(void* target, Bytes values, Size count) {
+  if (count == kUsual) [[likely]] {
+    std::memcpy(target, &values, kUsual);
+  } else {
+    const Bytes spilled = values;  // A copy, so that the usual case stays in a register.
+    std::memcpy(target, &spilled, count);
+  }
+}
+
+// The first `kCount` bytes of each lane, moved together.
+template <int kCount>
+QCORE_INLINE Bytes first_bytes(Ints words) {
+  Bytes packed{};
+  QCORE_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    const int32_t word = words[i];
+    std::memcpy(reinterpret_cast<uint8_t*>(&packed) + kCount * i, &word, 4);
+  }
+  return packed;
+}
+
+QCORE_INLINE void store_floats(void* target, Floats values, Size count) {
+  store_bytes<kVectorBytes>(target, (Bytes)values, 4 * count);
+}
+
+}  // namespace qcore::QCORE_ISA

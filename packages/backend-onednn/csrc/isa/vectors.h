@@ -1,0 +1,33 @@
+// Vector types of QCORE_LANES 32-bit lanes. Arithmetic on them is the compiler's own.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "steps.h"
+
+#define QCORE_INLINE [[gnu::always_inline]] inline
+#define QCORE_UNROLL _Pragma("GCC unroll 16")
+
+namespace qcore::QCORE_ISA {
+
+constexpr int kLanes = QCORE_LANES;
+constexpr int kVectorBytes = 4 * kLanes;
+
+typedef float Floats __attribute__((vector_size(kVectorBytes)));
+typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
+typedef uint8_t Bytes __attribute__((vector_size(kVectorBytes)));
+
+template <class T>
+QCORE_INLINE T load(const void* source) {
+  T value;
+  std::memcpy(&value, source, sizeof value);
+  return value;
+}
+
+template <class T>
+QCORE_INLINE void store(void* target, T value) {
+  std::memcpy(target, &value, sizeof value);
+}
+
+}  // namespace qcore::QCORE_ISA

@@ -1,0 +1,41 @@
+// All kernels for one instruction set. The build compiles this file once for each.
+#include "dispatch.h"
+#include "kernels/conv.h"
+#include "kernels/depthwise.h"
+#include "kernels/map.h"
+#include "kernels/move.h"
+#include "kernels/quantize.h"
+#include "kernels/reduce.h"
+#include "kernels/resample.h"
+
+#define QCORE_JOIN(a, b) a##b
+#define QCORE_TEXT(name) #name
+#define QCORE_DEFINE_KERNELS(isa)                    \
+  extern const Kernels QCORE_JOIN(isa, _kernels) = { \
+      QCORE_TEXT(isa), isa::kLanes, isa::kPanelVectors, isa::run_task, isa::exercise}
+
+namespace qcore {
+namespace QCORE_ISA {
+
+void run_task(const Op& op, Task& task) {
+  std::visit([&](const auto& step) { run(step, task); }, op);
+}
+
+double exercise(Size iterations) {
+  volatile int32_t unknown = 1;
+  Ints sums[kAccumulators];
+  for (Ints& sum : sums) sum = unknown + Ints{};
+  const Weights weights = as_weights(unknown + Ints{});
+  for (Size i = 0; i < iterations; ++i) {
+    const Inputs inputs = as_inputs(unknown + Ints{});
+    _Pragma("GCC unroll 32") for (Ints& sum : sums) dot(sum, inputs, weights);
+  }
+  for (const Ints& sum : sums) unknown = sum[0];
+  return double(iterations) * kAccumulators * kVectorBytes;
+}
+
+}  // namespace QCORE_ISA
+
+QCORE_DEFINE_KERNELS(QCORE_ISA);
+
+}  // namespace qcore

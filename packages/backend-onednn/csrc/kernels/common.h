@@ -1,0 +1,135 @@
+// Small helpers that every kernel uses, written over the instruction set's header.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include QCORE_ISA_HEADER
+
+// For lambdas, which must not become calls while a tile is in registers.
+#define QCORE_LAMBDA __attribute__((always_inline))
+
+namespace qcore::QCORE_ISA {
+
+// If `a` is NaN, so is the result.
+template <class T>
+QCORE_INLINE T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+QCORE_INLINE T max(T a, T b) {
+  return b > a ? b : a;
+}
+
+QCORE_INLINE Floats splat(float value) { return value - Floats{}; }
+QCORE_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+QCORE_INLINE Floats clamp(Floats x, float low, float high) {
+  return min(max(x, splat(low)), splat(high));
+}
+
+constexpr Size ceil_div(Size a, Size b) { return (a + b - 1) / b; }
+constexpr Size round_up(Size a, Size multiple) { return ceil_div(a, multiple) * multiple; }
+
+// Combines the lanes pairwise, halving their number each round.
+template <int kStep = kLanes / 2, class Combine>
+QCORE_INLINE float reduce_lanes(Floats values, Combine combine) {
+  if constexpr (kStep == 0) {
+    return values[0];
+  } else {
+    const Floats partners = [&]<int... kLane>(std::integer_sequence<int, kLane...>) QCORE_LAMBDA {
+      return Floats{values[kLane ^ kStep]...};
+    }(std::make_integer_sequence<int, kLanes>());
+    return reduce_lanes<kStep / 2>(combine(values, partners), combine);
+  }
+}
+
+QCORE_INLINE float sum_of(Floats values) {
+  return reduce_lanes(values, [](Floats a, Floats b) { return a + b; });
+}
+QCORE_INLINE float min_of(Floats values) {
+  return reduce_lanes(values, [](Floats a, Floats b) { return min(a, b); });
+}
+QCORE_INLINE float max_of(Floats values) {
+  return reduce_lanes(values, [](Floats a, Floats b) { return max(a, b); });
+}
+
+// Notices a NaN or an infinity among values that are about to be rounded.
+class FiniteCheck {
+ public:
+  QCORE_INLINE void add(Floats values) { flags_ |= (Ints)(values - values); }
+  QCORE_INLINE void report(Task& task) const { task.met_non_finite |= sum_of((Floats)flags_) != 0; }
+
+ private:
+  Ints flags_{};
+};
+
+// Calls `body` with a compile-time copy of `value`, which lies in kFirst..kLast.
+template <int kFirst, int kLast, class Body>
+QCORE_INLINE void with_constant(Size value, Body&& body) {
+  if constexpr (kFirst == kLast) {
+    body(std::integral_constant<int, kFirst>());
+  } else if (value == kLast) {
+    body(std::integral_constant<int, kLast>());
+  } else {
+    with_constant<kFirst, kLast - 1>(value, body);
+  }
+}
+
+struct Span {
+  Size begin, end;
+  Size size() const { return end - begin; }
+};
+
+// The planner relies on equal counts being shared out in the same way by every kernel.
+QCORE_INLINE Span share(Size total, Size part, Size parts) {
+  if (parts == 1) return {0, total};
+  return {total * part / parts, total * (part + 1) / parts};
+}
+
+QCORE_INLINE Span share(Size total, const Task& task) {
+  return share(total, task.index, task.count);
+}
+
+template <class T = uint8_t>
+QCORE_INLINE T* address(const Task& task, Ref ref) {
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(task.bases[ref.base]) + ref.offset);
+}
+
+template <class T = uint8_t>
+QCORE_INLINE T* row_of(const Task& task, const Matrix& matrix, Size row) {
+  return address<T>(task, {matrix.data.base, matrix.data.offset + row * matrix.stride});
+}
+
+// Reads up to a vector of columns of a matrix, as floats.
+template <bool kBytes>
+class ColumnReader {
+ public:
+  QCORE_INLINE ColumnReader(const Task& task, const Matrix& matrix, Size column, Size count)
+      : data_(address(task, matrix.data) + column * (kBytes ? 1 : 4)),
+        stride_(matrix.stride),
+        count_(count) {
+    if constexpr (kBytes) {
+      scale_ = load<Floats>(matrix.grid.scale + column);
+      shift_ = -load<Floats>(matrix.grid.zero_point + column) * scale_;
+    }
+  }
+
+  QCORE_INLINE Floats at_offset(Size bytes) const {
+    if constexpr (kBytes) return fma(to_floats(widen(data_ + bytes)), scale_, shift_);
+    return load_floats(data_ + bytes, count_);
+  }
+
+  QCORE_INLINE Floats operator()(Size row) const { return at_offset(row * stride_); }
+
+ private:
+  const uint8_t* data_;
+  Size stride_, count_;
+  Floats scale_{}, shift_{};
+};
+
+QCORE_INLINE Ints round_to_steps(Floats values, Floats inverse_scale, Floats zero_point) {
+  return round_to_ints(clamp(fma(values, inverse_scale, zero_point), 0, 255));
+}
+
+}  // namespace qcore::QCORE_ISA

@@ -1,0 +1,228 @@
+// The steps of a program, as plain data. Python fills in every field; kernels decide nothing.
+//
+// Activations are matrices: a row is a pixel or a token, and a column is a channel. Tables with an
+// entry per channel are padded, and uint8 tensors lie in the arena, so that a kernel may read a
+// whole vector past the end of either.
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+#include <variant>
+
+// Lets the binding fill a struct from a dict.
+#define QCORE_FIELDS(...)                              \
+  static constexpr const char* kFields = #__VA_ARGS__; \
+  auto fields() { return std::tie(__VA_ARGS__); }
+
+namespace qcore {
+
+using Size = int64_t;
+
+// A place in one of a call's memories. Base 0 is address zero, for constants; base 1 is the arena;
+// the caller's tensors follow.
+struct Ref {
+  Size base, offset;
+  explicit operator bool() const { return base || offset; }
+};
+
+// Per channel. A tensor without scales is float32.
+struct Grid {
+  const float *scale, *inverse_scale, *zero_point;
+  QCORE_FIELDS(scale, inverse_scale, zero_point)
+};
+
+struct Matrix {
+  Ref data;
+  Size stride;  // Bytes from one row to the next.
+  Grid grid;
+  QCORE_FIELDS(data, stride, grid)
+  bool is_bytes() const { return grid.scale; }
+};
+
+// An input's scale that was found at run time.
+struct RowScale {
+  float scale;
+  int32_t zero_point;
+};
+
+enum class Activation {
+  none,
+  clamp,
+  leaky_relu,
+  tanh,
+  sigmoid,
+  hardsigmoid,
+  hardswish,
+  silu,
+  gelu,
+  gelu_tanh
+};
+
+// What turns a kernel's float results into its output.
+struct Epilogue {
+  Activation activation;
+  float alpha, beta;  // The bounds of a clamp, or the slope of leaky_relu.
+  Matrix operand;
+  bool multiplies;    // By the operand, rather than adding it.
+  bool operand_last;  // After the activation.
+  Matrix output;
+  QCORE_FIELDS(activation, alpha, beta, operand, multiplies, operand_last, output)
+};
+
+// What turns a layer's integer sums into floats: (sum + offset) * scale + bias.
+struct Rescale {
+  const int32_t* offset;  // Cancels the input's zero point. Per unit of it, if found at run time.
+  const float *scale, *bias;
+  // With `low` set, the whole epilogue is folded into these tables and runs in registers:
+  // clamp(round((sum + offset) * scale + bias + operand * operand_scale), low, high).
+  const float* operand_scale;
+  const uint8_t *low, *high;
+  QCORE_FIELDS(offset, scale, bias, operand_scale, low, high)
+};
+
+// One spatial axis of a convolution. `padding` comes before the input, and `padded` is the size
+// that the kernel reaches.
+struct Axis {
+  Size input, output, kernel, stride, dilation, padding, padded;
+  QCORE_FIELDS(input, output, kernel, stride, dilation, padding, padded)
+};
+
+// A dense or grouped convolution. A linear is one with a single tap.
+struct Conv {
+  Matrix input;
+  Size batch, channels, columns;
+  Axis y, x;
+  bool pads;
+  Size zero_point;
+  Ref input_scales;  // A RowScale per row, or per sample.
+  bool scale_per_row;
+  // An output row reads `segments` runs of `depth` four-byte words, at these offsets from its
+  // first pixel. A panel of columns of a grouped convolution starts at its own channel.
+  const int32_t *segment_offsets, *panel_offsets;
+  Size segments, depth, panel_width;
+  const int8_t* weights;  // [panel][segment][word][column][4]
+  Size row_parts, column_parts, block_rows;
+  Rescale rescale;
+  Epilogue epilogue;
+  QCORE_FIELDS(input, batch, channels, columns, y, x, pads, zero_point, input_scales, scale_per_row,
+               segment_offsets, panel_offsets, segments, depth, panel_width, weights, row_parts,
+               column_parts, block_rows, rescale, epilogue)
+};
+
+// Four input rows share each 32-bit lane. `band` output rows read the same `quads` sets of four.
+struct Depthwise {
+  Matrix input;
+  Size batch, channels;
+  Axis y, x;
+  Ref input_scales;  // [sample][scale or zero point][channel], padded to whole blocks.
+  Size quads, band;
+  const int8_t* weights;  // [block][row of the band][quad][x tap][channel][4]
+  Size row_parts, column_parts;
+  Rescale rescale;
+  Epilogue epilogue;
+  QCORE_FIELDS(input, batch, channels, y, x, input_scales, quads, band, weights, row_parts,
+               column_parts, rescale, epilogue)
+};
+
+// Element-wise: input * scale + bias if those are given, and then the epilogue.
+struct Map {
+  Matrix input;
+  Size rows, columns;
+  const float *scale, *bias;
+  Size rows_per_operand;  // If not 0, this many consecutive rows share a row of the operand.
+  Epilogue epilogue;
+  QCORE_FIELDS(input, rows, columns, scale, bias, rows_per_operand, epilogue)
+};
+
+// Float images of up to four separate planes, to channels-last bytes.
+struct QuantizePlanes {
+  Ref input;
+  Size batch, channels, pixels;
+  Matrix output;
+  QCORE_FIELDS(input, batch, channels, pixels, output)
+};
+
+// Rounds each row on a scale of its own.
+struct QuantizeRows {
+  Matrix input, output;
+  Size rows, columns;
+  const float* multiplier;
+  Ref scales;
+  QCORE_FIELDS(input, output, rows, columns, multiplier, scales)
+};
+
+// Per channel, over each of `parts` runs of a sample's rows: the sum, or both bounds.
+struct Reduce {
+  Matrix input;
+  Size batch, rows, columns, parts;
+  bool finds_bounds;
+  Matrix output;  // [sample][part], and for bounds [low or high].
+  QCORE_FIELDS(input, batch, rows, columns, parts, finds_bounds, output)
+};
+
+// Rounds each sample, or each channel of it, within the bounds that a Reduce found.
+struct QuantizeSamples {
+  Matrix input, bounds, output;
+  Size batch, rows, columns, parts;
+  bool per_channel;
+  const float* multiplier;
+  Ref scales;
+  QCORE_FIELDS(input, bounds, output, batch, rows, columns, parts, per_channel, multiplier, scales)
+};
+
+// Output position i reads the taps from first[i] to first[i + 1].
+struct Taps {
+  Size count;
+  const Size *first, *offsets;
+  const float* weights;
+  QCORE_FIELDS(count, first, offsets, weights)
+};
+
+// Pools, resizes or pads an image. With weights it sums its taps. Without, it takes their maximum
+// as they are stored, and zero where there is none.
+struct Resample {
+  Matrix input;
+  Size batch, sample_stride, columns;
+  Taps y, x;
+  Epilogue epilogue;
+  QCORE_FIELDS(input, batch, sample_stride, columns, y, x, epilogue)
+};
+
+// Picks columns.
+struct Gather {
+  Matrix input, output;
+  Size rows, columns;
+  const Size* indices;
+  QCORE_FIELDS(input, output, rows, columns, indices)
+};
+
+// Transposes each of a batch of dense float matrices.
+struct Transpose {
+  Ref input, output;
+  Size batch, rows, columns;
+  QCORE_FIELDS(input, output, batch, rows, columns)
+};
+
+// Copies runs of bytes between any two layouts. The tables list the innermost axis first.
+struct Copy {
+  Ref input, output;
+  Size run, axes;
+  const Size *sizes, *input_strides, *output_strides;
+  QCORE_FIELDS(input, output, run, axes, sizes, input_strides, output_strides)
+};
+
+#define QCORE_OPS                                                                                \
+  Conv, Depthwise, Map, QuantizePlanes, QuantizeRows, Reduce, QuantizeSamples, Resample, Gather, \
+      Transpose, Copy
+
+using Op = std::variant<QCORE_OPS>;
+
+// One of the equal shares of a step's work, and what it needs from the call.
+struct Task {
+  Size index, count;
+  uint8_t* const* bases;
+  uint8_t* scratch;  // This thread's own.
+  bool met_non_finite;
+};
+
+}  // namespace qcore

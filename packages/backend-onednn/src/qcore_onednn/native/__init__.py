@@ -1,0 +1,1 @@
+"""The lowering: each run of supported nodes becomes one native program."""

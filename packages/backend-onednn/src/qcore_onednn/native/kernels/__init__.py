@@ -1,0 +1,85 @@
+"""The Python half of each kernel: it packs constants once, and adds steps to each plan.
+
+To give the programs a new op, add it to `_OPERATIONS`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from qcore.plugins import ACTIVATIONS, Layer, Operation, Quantize, UnsupportedError
+from qcore_onednn import _native
+from qcore_onednn.native.kernels import channels, elementwise, quantize, resample, views
+from qcore_onednn.native.kernels.conv import Conv
+from qcore_onednn.native.kernels.depthwise import Depthwise
+from qcore_onednn.native.kernels.transposed import TransposedConv
+
+Kernel = Callable[..., Any]
+"""Takes a plan and the node's arguments, with a Value for each tensor, and returns the result.
+
+It raises UnsupportedError for shapes that it cannot serve.
+"""
+
+_OPERATIONS: dict[str, Callable[[Operation], Kernel]] = {
+    **dict.fromkeys(ACTIVATIONS, elementwise.activation),
+    **dict.fromkeys(("add", "mul"), elementwise.arithmetic),
+    **dict.fromkeys(resample.OPS, resample.resample),
+    "batch_norm": elementwise.batch_norm,
+    "cat": channels.concatenate,
+    "slice": channels.slice_of,
+    "channel_shuffle": channels.shuffle,
+}
+# Beyond this many products, a sum could overflow 32 bits.
+_LONGEST_SUM = 2**31 // (255 * 128)
+
+
+def kernel_for(node: fx.Node, isa: _native.Kernels) -> Kernel | None:
+    if is_about_sizes(node):
+        return functools.partial(views.compute_size, node.target)
+    if node.meta.get("example", (torch.float32,))[0] != torch.float32:
+        return None
+    try:
+        match node.meta.get("reference"):
+            case Layer() as layer:
+                return _layer_kernel(layer, isa) if covers_layer(layer) else None
+            case Operation() as operation if operation.op in _OPERATIONS:
+                return _OPERATIONS[operation.op](operation)
+            case Quantize() as step:
+                readers = (user.meta.get("reference") for user in node.users)
+                axis = next((each.axis for each in readers if isinstance(each, Layer)), None)
+                return functools.partial(quantize.on_grid, step.grid, axis)
+    except UnsupportedError:
+        return None
+    return views.kernel_for(node)
+
+
+def is_about_sizes(node: fx.Node) -> bool:
+    """Such a node runs at planning time, or in Python, wherever its inputs are."""
+    if node.target is torch.ops.aten.sym_size.int:
+        return True
+    is_number = node.op == "call_function" and node.meta["example"][0] is None
+    is_python = not isinstance(node.target, torch._ops.OpOverload)
+    return is_number and is_python and all(map(is_about_sizes, node.all_input_nodes))
+
+
+def covers_layer(layer: Layer) -> bool:
+    geometry = layer.geometry
+    is_grouped_transpose = geometry.transposed and geometry.groups > 1
+    return (
+        len(geometry.stride) <= 2
+        and not is_grouped_transpose
+        and layer.weight[0].numel() <= _LONGEST_SUM
+    )
+
+
+def _layer_kernel(layer: Layer, isa: _native.Kernels) -> Kernel:
+    if layer.geometry.transposed:
+        return TransposedConv(layer, isa)
+    return (
+        Depthwise(layer, isa)
+        if 1 < layer.geometry.groups == layer.in_channels
+        else Conv(layer, isa)
+    )

@@ -1,0 +1,162 @@
+"""Dense and grouped convolutions and linears: weight panels, row blocks and shares of threads."""
+
+import math
+
+import torch
+from torch.nn import functional
+
+from qcore.plugins import Layer
+from qcore_onednn import _native
+from qcore_onednn.native.kernels.layer import Job, LayerKernel
+from qcore_onednn.native.plan import Plan
+from qcore_onednn.native.tables import Table
+
+# Every tile height divides this.
+_ROW_MULTIPLE = 24
+_FIRST_LEVEL_BYTES = 16 << 10
+_SECOND_LEVEL_BYTES = 320 << 10
+# Rough rates per cycle, which only have to rank the ways of sharing a layer among threads.
+_WEIGHT_BYTES_PER_CYCLE = 24
+_CROSSING_BYTES_PER_CYCLE = 12
+
+
+class Conv(LayerKernel):
+    def __init__(self, layer: Layer, isa: _native.Kernels, granularity: str | None = None) -> None:
+        super().__init__(layer, isa, granularity)
+        groups = layer.geometry.groups
+        self._panel_width = _panel_width(len(self.weight), groups, isa)
+        filters, starts = _regroup(self.weight, groups, self._panel_width)
+        # The taps of a row are adjacent in memory, unless a dilation or other groups lie between.
+        self._joins_taps = groups == 1 and layer.geometry.dilation[1:] in ((), (1,))
+        filters = filters.permute(0, 2, 3, 1)
+        segments = filters.flatten(2) if self._joins_taps else filters.flatten(1, 2)
+        self._segments, self._depth = segments.shape[1], math.ceil(segments.shape[2] / 4)
+        self._weights = Table(_pack(segments, self._panel_width, isa.lanes), torch.int8)
+        self._panel_offsets = Table(starts, torch.int32)
+        self._zero_point = int(self.zero_points()) if layer.input else 0
+        self._one_segment = Table([0], torch.int32)
+
+    def zero_points(self) -> torch.Tensor:
+        assert self.layer.input
+        return self.layer.input.zero_point[0]
+
+    def add_step(self, plan: Plan, job: Job) -> None:
+        y, x, target = job.y, job.x, job.target
+        pads = y.pads or x.pads
+        row_parts, column_parts = self._share(plan, job)
+        block_rows = self._block_rows(job, math.ceil(target.rows / row_parts), column_parts)
+        by_rows = column_parts == 1
+        is_pointwise = not pads and job.source.matrix.rows == target.rows
+        operands = [job.operand] if job.operand else []
+        plan.add(
+            "Conv",
+            job.fields
+            | {
+                "columns": target.columns,
+                "pads": pads,
+                "zero_point": self._zero_point,
+                "scale_per_row": self.granularity == "row",
+                "segment_offsets": self._segment_offsets(job, x.padded if pads else x.input),
+                "panel_offsets": self._panel_offsets,
+                "segments": self._segments,
+                "depth": self._depth,
+                "panel_width": self._panel_width,
+                "weights": self._weights,
+                "row_parts": row_parts,
+                "column_parts": column_parts,
+                "block_rows": block_rows,
+            },
+            tasks=row_parts * column_parts,
+            reads=job.reads(by_rows and is_pointwise)
+            + [each.by_rows() if by_rows else each.anywhere() for each in operands],
+            writes=[target.by_rows() if by_rows else target.anywhere()],
+            shape=(target.rows, target.columns, self.weight[0].numel()),
+            scratch_bytes=16 * block_rows + (_staged_bytes(job, block_rows) if pads else 0),
+            multiply_adds=target.rows * self.weight.numel(),
+        )
+
+    def _segment_offsets(self, job: Job, width: int) -> Table:
+        if self._segments == 1:
+            return self._one_segment
+        lines = [tap * job.y.dilation * width for tap in range(job.y.kernel)]
+        taps = [tap * job.x.dilation for tap in range(1 if self._joins_taps else job.x.kernel)]
+        channels = job.source.matrix.columns
+        return Table([(line + tap) * channels for line in lines for tap in taps], torch.int32)
+
+    def _share(self, plan: Plan, job: Job) -> tuple[int, int]:
+        """Split by rows, which keeps data on its core, unless the weights outweigh the rows."""
+        rows, columns, length = (
+            job.target.rows,
+            job.target.columns,
+            4 * self._segments * self._depth,
+        )
+        panels = math.ceil(columns / self._panel_width)
+        per_cycle = 8 * self.isa.lanes
+        # Counting each row's epilogue as 64 more products.
+        tasks = plan.tasks_for(columns * (length + 64) * (rows + 4) / per_cycle, rows * panels)
+
+        def cycles(parts: tuple[int, int]) -> float:
+            height = math.ceil(rows / parts[0])
+            width = min(math.ceil(panels / parts[1]) * self._panel_width, columns)
+            crossing = height * (job.source.matrix.columns + width) * (1 - 1 / parts[1])
+            return (
+                height * width * (length + 64) / per_cycle
+                + width * length / _WEIGHT_BYTES_PER_CYCLE
+                + crossing / _CROSSING_BYTES_PER_CYCLE
+            )
+
+        splits = range(1, min(tasks, panels) + 1)
+        return min(((min(tasks // count, rows), count) for count in splits), key=cycles)
+
+    def _block_rows(self, job: Job, rows: int, column_parts: int) -> int:
+        """As many rows as stay in the cache while all of a thread's panels pass over them."""
+        weight_bytes = self.weight.numel() // column_parts
+        budget = _FIRST_LEVEL_BYTES if weight_bytes < _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
+        row_bytes = job.source.matrix.columns * job.y.stride * job.x.stride
+        # A padded block copies the lines above and below it too, so it should have several.
+        fewest = 4 * job.x.output * job.y.reach if job.y.pads or job.x.pads else 2 * _ROW_MULTIPLE
+        most = max(min(budget // row_bytes, 1024), fewest, _ROW_MULTIPLE)
+        even = rows / math.ceil(rows / most)
+        return math.ceil(even / _ROW_MULTIPLE) * _ROW_MULTIPLE
+
+
+def _staged_bytes(job: Job, block_rows: int) -> int:
+    y, x = job.y, job.x
+    output_lines = block_rows // x.output + 2
+    samples = min(output_lines // y.output + 2, job.batch)
+    lines = min(output_lines * y.stride + samples * y.reach, samples * y.padded)
+    return lines * x.padded * job.source.matrix.columns
+
+
+def _panel_width(columns: int, groups: int, isa: _native.Kernels) -> int:
+    if groups > 1:
+        widths = (vectors * isa.lanes for vectors in range(isa.panel_vectors, 0, -1))
+        return next((width for width in widths if columns // groups % width == 0), isa.lanes)
+    vectors = math.ceil(columns / isa.lanes)
+    return math.ceil(vectors / math.ceil(vectors / isa.panel_vectors)) * isa.lanes
+
+
+def _regroup(weight: torch.Tensor, groups: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Give all filters of a panel the same input channels, with zeros for other groups' ones.
+
+    Returns the filters and each panel's first input channel.
+    """
+    columns, group_inputs = weight.shape[:2]
+    if groups == 1:
+        return weight, torch.zeros(math.ceil(columns / width))
+    column = torch.arange(columns)
+    first_input = column // (columns // groups) * group_inputs
+    span = int((first_input - first_input[column // width * width]).max()) + group_inputs
+    starts = first_input[::width].clamp(max=groups * group_inputs - span)
+    places = (first_input - starts[column // width])[:, None] + torch.arange(group_inputs)
+    filters = weight.new_zeros(columns, span, *weight.shape[2:])
+    filters[column[:, None], places] = weight
+    return filters, starts
+
+
+def _pack(segments: torch.Tensor, width: int, lanes: int) -> torch.Tensor:
+    """(column, segment, byte) to [panel][segment][word][column][4], the last panel narrower."""
+    columns, _, length = segments.shape
+    padded = functional.pad(segments, (0, -length % 4, 0, 0, 0, -columns % lanes)).contiguous()
+    words = padded.view(len(padded), -1).view(torch.int32)
+    return torch.cat([panel.t().flatten() for panel in words.split(width)]).view(torch.int8)

@@ -1,0 +1,82 @@
+"""Depthwise convolutions: filters packed four rows to a lane, for each row of a band."""
+
+import math
+
+import torch
+from torch.nn import functional
+
+from qcore.plugins import Layer
+from qcore_onednn import _native
+from qcore_onednn.native import layout
+from qcore_onednn.native.kernels import channels
+from qcore_onednn.native.kernels.layer import Job, LayerKernel
+from qcore_onednn.native.kernels.quantize import Rounded, RunTimeScales
+from qcore_onednn.native.plan import Plan
+from qcore_onednn.native.tables import Table, per_channel, select_channels
+from qcore_onednn.native.values import Value
+
+
+class Depthwise(LayerKernel):
+    folds_operand = False
+
+    def __init__(self, layer: Layer, isa: _native.Kernels) -> None:
+        super().__init__(layer, isa, "channel")
+        columns, _, height, _ = self.weight.shape
+        stride, dilation = layer.geometry.stride[0], layer.geometry.dilation[0]
+        self._block = 4 * isa.lanes
+        self._quads = math.ceil(height / 4)
+        self._band = (4 * self._quads - height) // stride + 1 if dilation == 1 else 1
+        self._weights = Table(self._pack(stride), torch.int8)
+        # With several outputs per input channel, each output gets a copy of its input.
+        self._sources = torch.arange(columns) // (columns // layer.in_channels)
+        self._grid = select_channels(layer.input, layer.in_channels, self._sources)
+        self._repeat = channels.Gather(self._sources) if columns > layer.in_channels else None
+        self._run_time_scales = (
+            None if layer.input else RunTimeScales(layer.axis, columns, "channel")
+        )
+
+    def zero_points(self) -> torch.Tensor:
+        assert self._grid
+        return per_channel(self._grid.zero_point, len(self.weight))
+
+    def round_input(self, plan: Plan, value: Value) -> Rounded:
+        if self._repeat:
+            value = self._repeat(plan, value, self.layer.input)
+        if self._run_time_scales:
+            return self._run_time_scales(plan, value)
+        return Rounded(layout.as_matrix(plan, value, 1, self._grid))
+
+    def add_step(self, plan: Plan, job: Job) -> None:
+        target, taps = job.target, self.weight[0].numel()
+        lines, blocks = job.batch * job.y.output, math.ceil(target.columns / self._block)
+        tasks = plan.tasks_for(target.rows * target.columns * (taps + 16) / 100, lines * blocks)
+        row_parts = min(tasks, lines)
+        column_parts = min(tasks // row_parts, blocks)
+        by_rows = column_parts == 1 and lines % row_parts == 0
+        parts = {"row_parts": row_parts, "column_parts": column_parts}
+        plan.add(
+            "Depthwise",
+            job.fields
+            | {"quads": self._quads, "band": self._band, "weights": self._weights, **parts},
+            tasks=row_parts * column_parts,
+            reads=job.reads(by_rows=False) + ([job.operand.anywhere()] if job.operand else []),
+            writes=[target.by_rows() if by_rows else target.anywhere()],
+            shape=(target.rows, target.columns, taps),
+            scratch_bytes=4
+            * self._block
+            * (self._quads * job.x.padded + self._band * job.x.output),
+            multiply_adds=target.rows * self.weight.numel(),
+        )
+
+    def _pack(self, stride: int) -> torch.Tensor:
+        """[block][row of the band][quad][x tap][channel][4]"""
+        filters = self.weight[:, 0]
+        columns, height, width = filters.shape
+        shifted = [
+            functional.pad(
+                filters, (0, 0, top, 4 * self._quads - height - top, 0, -columns % self._block)
+            )
+            for top in range(0, self._band * stride, stride)
+        ]
+        split = torch.stack(shifted).reshape(self._band, -1, self._block, self._quads, 4, width)
+        return split.permute(1, 0, 3, 5, 2, 4)

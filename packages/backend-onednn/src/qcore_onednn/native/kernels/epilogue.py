@@ -1,0 +1,94 @@
+"""Describe a reference epilogue to the kernels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from qcore.plugins import Epilogue, Grid, Stage, UnsupportedError
+from qcore_onednn._native import Activation
+from qcore_onednn.native.tables import Fields, Table, per_channel
+from qcore_onednn.native.values import Matrix
+
+_CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
+
+
+@dataclass(frozen=True)
+class Finish:
+    """At most one activation and one operand, in either order."""
+
+    activation: Activation = Activation.none
+    alpha: float = -math.inf
+    beta: float = math.inf
+    arithmetic: str | None = None
+    operand_last: bool = False
+    operand: Grid | None = None
+    output: Grid | None = None
+
+    @classmethod
+    def of(
+        cls, stages: Sequence[Stage], operands: Sequence[Grid | None], output: Grid | None
+    ) -> "Finish":
+        arithmetic = [stage.op for stage in stages if stage.op in ("add", "mul")]
+        activations = [_activation(stage) for stage in stages if stage.op not in arithmetic]
+        if len(arithmetic) > 1 or len(activations) > 1:
+            raise UnsupportedError("the epilogue is too long")
+        kind, alpha, beta = activations[0] if activations else (cls.activation, cls.alpha, cls.beta)
+        return cls(
+            kind,
+            alpha,
+            beta,
+            arithmetic=next(iter(arithmetic), None),
+            operand_last=bool(activations) and stages[-1].op in arithmetic,
+            operand=next(iter(operands), None),
+            output=output,
+        )
+
+    @classmethod
+    def after(cls, epilogue: Epilogue) -> "Finish":
+        return cls.of(epilogue.stages, epilogue.operands, epilogue.output)
+
+    def fields(self, output: Matrix, operand: Matrix | None = None) -> Fields:
+        return {
+            "activation": self.activation,
+            "alpha": self.alpha,
+            "beta": self.beta,
+            "operand": operand.fields() if operand else {},
+            "multiplies": self.arithmetic == "mul",
+            "operand_last": self.operand_last,
+            "output": output.fields(),
+        }
+
+    def folded(self, scale: torch.Tensor, bias: torch.Tensor, largest_sum: int) -> Fields | None:
+        """Tables with which a layer does all of this in registers, if there are such."""
+        is_linear = self.activation in (Activation.none, Activation.clamp)
+        adds_bytes = self.arithmetic == "add" and self.operand and not self.operand_last
+        if not self.output or not is_linear or (self.arithmetic and not adds_bytes):
+            return None
+        channels = len(scale)
+        step = per_channel(self.output.scale, channels).double()
+        zero = per_channel(self.output.zero_point, channels)
+        low, high = (
+            (bound / step + zero).round().clamp(0, 255) for bound in (self.alpha, self.beta)
+        )
+        tables = {"scale": scale / step, "bias": bias / step + zero}
+        largest = tables["scale"].abs() * largest_sum + tables["bias"].abs()
+        if self.operand:
+            tables["operand_scale"] = per_channel(self.operand.scale, channels) / step
+            tables["bias"] -= tables["operand_scale"] * self.operand.zero_point
+            largest += 2 * 255 * tables["operand_scale"]
+        if not largest.max() < 2**30:  # Rounding to int32 comes before the clamp.
+            return None
+        bounds = {"low": Table(low, torch.uint8), "high": Table(high, torch.uint8)}
+        return {name: Table(values) for name, values in tables.items()} | bounds
+
+
+def _activation(stage: Stage) -> tuple[Activation, float, float]:
+    options = stage.options
+    if stage.op == "hardtanh":
+        return Activation.clamp, float(options["min_val"]), float(options["max_val"])
+    if stage.op in _CLAMPS:
+        return Activation.clamp, *_CLAMPS[stage.op]
+    name = "gelu_tanh" if options.get("approximate") == "tanh" else stage.op
+    return Activation[name], float(options.get("negative_slope", 0)), 0.0

@@ -1,0 +1,175 @@
+"""What the dense and the depthwise kernel have in common: shapes, input, scales and epilogue."""
+
+import abc
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from qcore.plugins import Layer, UnsupportedError
+from qcore_onednn import _native
+from qcore_onednn.native import layout
+from qcore_onednn.native.kernels import elementwise
+from qcore_onednn.native.kernels.epilogue import Finish
+from qcore_onednn.native.kernels.quantize import Rounded, RunTimeScales
+from qcore_onednn.native.plan import Plan
+from qcore_onednn.native.tables import Fields, Table
+from qcore_onednn.native.values import Access, Matrix, Value
+
+
+@dataclass(frozen=True)
+class Axis:
+    """As in csrc/steps.h."""
+
+    input: int
+    output: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> int:
+        return (self.output - 1) * self.stride + self.reach
+
+    @property
+    def pads(self) -> bool:
+        return self.padding > 0 or self.padded > self.input
+
+    def fields(self) -> Fields:
+        return vars(self) | {"padded": self.padded}
+
+
+@dataclass
+class Job:
+    """A layer at one input shape. A 1-D convolution runs along y, and so do a linear's rows."""
+
+    source: Rounded
+    batch: int
+    y: Axis
+    x: Axis
+    target: Matrix
+    operand: Matrix | None
+    fields: Fields
+    """Those that both kinds of step have."""
+
+    def reads(self, by_rows: bool) -> list[Access]:
+        source = self.source.matrix.by_rows() if by_rows else self.source.matrix.anywhere()
+        return [
+            source,
+            *([Access(self.source.scales, source.pattern)] if self.source.scales else []),
+        ]
+
+
+class LayerKernel(abc.ABC):
+    folds_operand = True
+
+    def __init__(self, layer: Layer, isa: _native.Kernels, granularity: str | None = None) -> None:
+        self.layer, self.isa = layer, isa
+        self.granularity = granularity or layer.granularity
+        self.weight = layer.weight.reshape(*layer.weight.shape, *[1] * (4 - layer.weight.dim()))
+        self._finish = Finish.after(layer.epilogue)
+        self._run_time_scales = (
+            None
+            if layer.input
+            else RunTimeScales(
+                layer.axis, layer.in_channels, self.granularity, layer.input_multiplier
+            )
+        )
+
+    @abc.abstractmethod
+    def add_step(self, plan: Plan, job: Job) -> None: ...
+
+    @abc.abstractmethod
+    def zero_points(self) -> torch.Tensor:
+        """Of a calibrated input: one, or one for each output channel."""
+
+    def round_input(self, plan: Plan, value: Value) -> Rounded:
+        if self._run_time_scales:
+            return self._run_time_scales(plan, value)
+        has_taps = self.weight.shape[2:] != (1, 1) or any(self.layer.geometry.padding)
+        return Rounded(layout.as_matrix(plan, value, self.layer.axis, self.layer.input, has_taps))
+
+    def __call__(
+        self, plan: Plan, value: Value, operand: Value | None = None, sizes: list[int] | None = None
+    ) -> Value:
+        """`sizes` overrides those of the output image, with padding at the far end to match."""
+        layer, finish = self.layer, self._finish
+        fits = len(value.shape) == layer.weight.dim() or (layer.op == "linear" and value.shape)
+        if not fits or value.shape[layer.axis] != layer.in_channels:
+            raise UnsupportedError("the input does not fit the weight")
+        source = self.round_input(plan, value)
+        batch, y, x, shape = self._geometry(value.shape, source.matrix.rows, sizes)
+        if operand is None or operand.shape == shape:
+            other = layout.as_matrix(plan, operand, layer.axis, finish.operand) if operand else None
+            return self._run(plan, source, (batch, y, x), shape, finish, other)
+        plain = self._run(plan, source, (batch, y, x), shape, Finish(), None)
+        return elementwise.apply(None, finish, plan, plain, operand)
+
+    def _run(
+        self,
+        plan: Plan,
+        source: Rounded,
+        image: Any,
+        shape: Any,
+        finish: Finish,
+        operand: Matrix | None,
+    ) -> Value:
+        batch, y, x = image
+        target = layout.new_matrix(shape, self.layer.axis, finish.output)
+        fields = {
+            "input": source.matrix.fields(),
+            "batch": batch,
+            "channels": source.matrix.columns,
+            "y": y.fields(),
+            "x": x.fields(),
+            "input_scales": source.scales.ref() if source.scales else (0, 0),
+            "rescale": self._folded_rescale if finish is self._finish else self._rescale,
+            "epilogue": finish.fields(target, operand),
+        }
+        self.add_step(plan, Job(source, batch, y, x, target, operand, fields))
+        return target.value
+
+    def _geometry(
+        self, shape: torch.Size, rows: int, sizes: list[int] | None
+    ) -> tuple[int, Axis, Axis, tuple[int, ...]]:
+        geometry, columns = self.layer.geometry, len(self.weight)
+        if self.layer.op == "linear":
+            return 1, Axis(1, 1), Axis(rows, rows), (*shape[:-1], columns)
+        axes = []
+        for index, size in enumerate(shape[2:]):
+            kernel = self.weight.shape[2 + index]
+            stride, dilation, padding = (
+                geometry.stride[index],
+                geometry.dilation[index],
+                geometry.padding[index],
+            )
+            output = (size + 2 * padding - (kernel - 1) * dilation - 1) // stride + 1
+            axes.append(
+                Axis(size, sizes[index] if sizes else output, kernel, stride, dilation, padding)
+            )
+            if output < 1:
+                raise UnsupportedError("the input is smaller than the filter")
+        y, x = (*axes, Axis(1, 1))[:2]
+        return shape[0], y, x, (shape[0], columns, *(axis.output for axis in axes))
+
+    @functools.cached_property
+    def _rescale(self) -> Fields:
+        offset = -self.weight.flatten(1).sum(1, dtype=torch.int32)
+        if self.layer.input:
+            offset = offset * self.zero_points().int()
+        scales = {"scale": Table(self.layer.scale), "bias": Table(self.layer.bias)}
+        return {"offset": Table(offset, torch.int32), **scales}
+
+    @functools.cached_property
+    def _folded_rescale(self) -> Fields:
+        layer = self.layer
+        if not layer.input or (self._finish.arithmetic and not self.folds_operand):
+            return self._rescale
+        largest_sum = 255 * 127 * self.weight[0].numel()
+        return self._rescale | (self._finish.folded(layer.scale, layer.bias, largest_sum) or {})

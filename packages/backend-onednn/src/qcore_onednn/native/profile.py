@@ -1,0 +1,43 @@
+"""Time each step of a model's native programs."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from qcore_onednn.native.plan import Step
+from qcore_onednn.native.program import timings
+
+_RUNS = 30
+
+
+@dataclass(frozen=True)
+class StepTime:
+    name: str
+    kernel: str
+    shape: str
+    seconds: float
+    multiply_adds: int
+
+
+def profile(q: nn.Module, /, *args: Any, **kwargs: Any) -> list[StepTime]:
+    """The median time of each native step in `q(*args, **kwargs)`, with a barrier after each."""
+    runs: list[list[tuple[Step, float]]] = []
+    for _ in range(_RUNS):
+        runs.append([])
+        token = timings.set(runs[-1])
+        try:
+            q(*args, **kwargs)
+        finally:
+            timings.reset(token)
+    return [
+        StepTime(
+            step.name,
+            step.kind,
+            "x".join(map(str, step.shape)),
+            statistics.median(run[index][1] for run in runs),
+            step.multiply_adds,
+        )
+        for index, (step, _) in enumerate(runs[-1])
+    ]

@@ -1,0 +1,148 @@
+"""A run of nodes as one native call, planned once for each set of input shapes."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from qcore.plugins import NonFiniteError, UnsupportedError
+from qcore_onednn import _native
+from qcore_onednn.native import layout
+from qcore_onednn.native.kernels import Kernel
+from qcore_onednn.native.plan import Plan, Step
+from qcore_onednn.native.values import ARENA, CONSTANTS, FIRST_TENSOR, Memory, Value
+
+_REMEMBERED_PLANS = 256
+
+timings: ContextVar[list[tuple[Step, float]] | None] = ContextVar("timings", default=None)
+"""While this holds a list, programs add the seconds of each of their steps to it."""
+
+
+class NativeProgram(nn.Module):
+    def __init__(
+        self, mapped: fx.GraphModule, kernels: Mapping[fx.Node, Kernel], isa: _native.Kernels
+    ) -> None:
+        super().__init__()
+        self.mapped = mapped
+        """The same nodes as modules. They answer, or refuse, shapes that no plan can serve."""
+        self._kernels, self._isa = kernels, isa
+        self._calls: dict[Any, Any] = {}
+
+    def forward(self, *inputs: Any) -> Any:
+        key: list[Any] = [torch.get_num_threads()]
+        for x in inputs:
+            key += (x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else (x,)
+        signature = tuple(key)
+        call = self._calls.get(signature)
+        if call is None:
+            if len(self._calls) >= _REMEMBERED_PLANS:
+                self._calls.clear()
+            call = self._calls[signature] = self._plan(inputs, key[0])
+        return call(*inputs)
+
+    def _plan(self, inputs: tuple[Any, ...], threads: int) -> Any:
+        plan = Plan(self._isa, threads)
+        places = [index for index, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
+        values: dict[fx.Node, Any] = {}
+        given = enumerate(inputs)
+        try:
+            for node in self.mapped.graph.nodes:
+                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+                plan.current_name = getattr(node.meta.get("reference"), "name", node.name)
+                if node.op == "placeholder":
+                    index, x = next(given)
+                    values[node] = _input(plan, x, places.index(index)) if index in places else x
+                elif node.op == "get_attr":
+                    values[node] = _constant(getattr(self.mapped, node.target))
+                elif node.op != "output":
+                    values[node] = self._kernels[node](plan, *args, **kwargs)
+                    _require_elements(values[node])
+            return _PlannedCall(plan, places, args[0]).run  # type: ignore[arg-type]
+        except UnsupportedError:
+            return self.mapped.forward
+
+
+class _PlannedCall:
+    def __init__(self, plan: Plan, input_places: list[int], outputs: tuple[Any, ...]) -> None:
+        self._input_places, self._plan, self._threads = input_places, plan, plan.threads
+        self._outputs: list[Any] = []
+        base = FIRST_TENSOR + len(input_places)
+        plan.current_name = "output"
+        for value in outputs:
+            if isinstance(value, Value):
+                value = (
+                    value
+                    if _can_be_returned(value)
+                    else layout.copied(plan, value, layout.natural_axis(value))
+                )
+                value.memory.place(base, 0)
+                base += 1
+                value = _Allocation(value.shape, value.layout.stride(), value.dtype)
+            self._outputs.append(value)
+        self._program = plan.compile()
+        if all(step.tasks == 1 for step in plan.steps):
+            self._threads = 1
+
+    def run(self, *inputs: Any) -> list[Any]:
+        addresses = [inputs[place].data_ptr() for place in self._input_places]
+        outputs = []
+        for output in self._outputs:
+            if type(output) is _Allocation:
+                output = torch.empty_strided(
+                    output.shape, output.strides, dtype=output.dtype, device=_CPU
+                )
+                addresses.append(output.data_ptr())
+            outputs.append(output)
+        if (record := timings.get()) is not None:
+            record += zip(
+                self._plan.steps, self._program.time(self._threads, addresses), strict=True
+            )
+        elif not self._program.run(self._threads, addresses):
+            raise NonFiniteError
+        return outputs
+
+
+_CPU = torch.device("cpu")
+
+
+class _Allocation:
+    def __init__(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+    ) -> None:
+        self.shape, self.strides, self.dtype = tuple(shape), strides, dtype
+
+
+def _input(plan: Plan, tensor: torch.Tensor, index: int) -> Value:
+    meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+    value = Value(Memory(0, FIRST_TENSOR + index), meta)
+    _require_elements(value)
+    # Kernels read whole vectors of bytes, which is safe only within the arena.
+    return (
+        layout.copied(plan, value, layout.natural_axis(value))
+        if tensor.dtype == torch.uint8
+        else value
+    )
+
+
+def _constant(tensor: torch.Tensor) -> Value:
+    meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+    value = Value(Memory(0, CONSTANTS, tensor.data_ptr()), meta)
+    _require_elements(value)
+    return value
+
+
+def _require_elements(value: Any) -> None:
+    if isinstance(value, Value) and 0 in value.shape:
+        raise UnsupportedError("a tensor is empty")
+
+
+def _can_be_returned(value: Value) -> bool:
+    """Whether the steps can write straight into the caller's tensor."""
+    memory, meta = value.memory, value.layout
+    extent = 1 + sum(
+        (size - 1) * step for size, step in zip(meta.shape, meta.stride(), strict=True)
+    )
+    fills_memory = memory.size == 4 * extent == 4 * meta.numel()
+    return memory.base == ARENA and value.dtype == torch.float32 and fills_memory

@@ -1,0 +1,67 @@
+"""Constant arrays in the form that kernels read."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+
+from qcore.plugins import Grid, UnsupportedError
+
+Fields = dict[str, Any]
+"""The fields of a struct in csrc/steps.h. Those left out are zero."""
+
+# Kernels read whole blocks of channels, and up to a block past the last.
+_SPARE_ENTRIES = 128
+
+
+class Table(int):
+    """The address of an array, which lives as long as this number does."""
+
+    _memory: torch.Tensor
+
+    def __new__(cls, values: Any, dtype: torch.dtype = torch.float32) -> Table:
+        values = torch.as_tensor(values).flatten()
+        memory = torch.empty(len(values) + _SPARE_ENTRIES, dtype=dtype)
+        memory[: len(values)], memory[len(values) :] = values, 0
+        self = super().__new__(cls, memory.data_ptr())
+        self._memory = memory
+        return self
+
+
+def sizes_table(values: list[int] | np.ndarray[Any, Any]) -> Table:
+    return Table(torch.as_tensor(values, dtype=torch.int64), torch.int64)
+
+
+def per_channel(values: torch.Tensor, channels: int) -> torch.Tensor:
+    if len(values) not in (1, channels):
+        raise UnsupportedError(f"{len(values)} scales do not fit {channels} channels")
+    return values.expand(channels)
+
+
+_grid_tables: weakref.WeakKeyDictionary[Grid, tuple[int, Fields]] = weakref.WeakKeyDictionary()
+
+
+def grid_fields(grid: Grid, channels: int) -> Fields:
+    known, fields = _grid_tables.get(grid, (0, {}))
+    if channels > known or (channels < known and len(grid.scale) > 1):
+        scale = per_channel(grid.scale, channels)
+        fields = {
+            "scale": Table(scale),
+            "inverse_scale": Table(scale.reciprocal()),
+            "zero_point": Table(per_channel(grid.zero_point, channels)),
+        }
+        _grid_tables[grid] = channels, fields
+    return fields
+
+
+def select_channels(grid: Grid | None, channels: int, indices: Any) -> Grid | None:
+    """The grid of a tensor made of these channels."""
+    if grid is None or grid.axis is None:
+        return grid
+    scale, zero_point = (
+        per_channel(each, channels)[indices] for each in (grid.scale, grid.zero_point)
+    )
+    return Grid(scale, zero_point, grid.axis, grid.limit)

@@ -1,0 +1,112 @@
+"""What stands for a tensor while a program is planned."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from qcore.plugins import Grid
+from qcore_onednn.native.tables import Fields, grid_fields
+
+CONSTANTS, ARENA, FIRST_TENSOR = range(3)
+"""The bases of a `Ref` in csrc/steps.h."""
+
+
+@dataclass(eq=False)
+class Memory:
+    """Bytes whose place is settled only when the plan is complete."""
+
+    size: int
+    base: int = ARENA
+    start: int = 0
+    _refs: list[list[int]] = field(default_factory=list)
+
+    def ref(self, offset: int = 0) -> list[int]:
+        self._refs.append([self.base, self.start + offset])
+        return self._refs[-1]
+
+    def place(self, base: int, start: int) -> None:
+        for ref in self._refs:
+            ref[:] = base, ref[1] + start - self.start
+        self.base, self.start = base, start
+
+
+@dataclass(eq=False)
+class Value:
+    memory: Memory
+    layout: torch.Tensor
+    """A meta tensor, so that torch works out the strides of views."""
+
+    @classmethod
+    def new(cls, shape: Sequence[int], dtype: torch.dtype, axis: int = -1) -> Value:
+        """A dense tensor in the arena, with `axis` innermost."""
+        strides, step = [0] * len(shape), 1
+        inner = [axis % len(shape)] if shape else []
+        for each in (*inner, *(each for each in reversed(range(len(shape))) if each not in inner)):
+            strides[each], step = step, step * shape[each]
+        layout = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        return cls(Memory(step * dtype.itemsize), layout)
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.layout.dtype
+
+    def ref(self) -> list[int]:
+        return self.memory.ref(int(self.layout.storage_offset()) * self.dtype.itemsize)
+
+    def viewed(self, layout: torch.Tensor) -> Value:
+        return Value(self.memory, layout)
+
+    def as_matrix(self, axis: int, grid: Grid | None = None) -> Matrix | None:
+        """With `axis` as columns and all others as rows, if the strides allow that."""
+        axes = list(zip(self.shape, self.layout.stride(), strict=True))
+        columns, step = axes.pop(axis)
+        rows, stride = 1, columns
+        for size, outer in reversed(axes):
+            if size > 1 and rows == 1:
+                stride = outer
+            elif size > 1 and outer != rows * stride:
+                return None
+            rows *= size
+        is_dense = step == 1 or columns == 1
+        return Matrix(self, rows, columns, stride * self.dtype.itemsize, grid) if is_dense else None
+
+
+@dataclass(eq=False)
+class Matrix:
+    value: Value
+    rows: int
+    columns: int
+    stride: int
+    """In bytes."""
+    grid: Grid | None
+
+    @property
+    def is_packed(self) -> bool:
+        return self.stride == self.columns * self.value.dtype.itemsize
+
+    def fields(self) -> Fields:
+        grid = grid_fields(self.grid, self.columns) if self.grid else {}
+        return {"data": self.value.ref(), "stride": self.stride, "grid": grid}
+
+    def by_rows(self) -> Access:
+        """An access in which task i touches the i-th share of the rows, and no others."""
+        offset = int(self.value.layout.storage_offset()) * self.value.dtype.itemsize
+        pattern = (offset // self.stride, self.stride, self.rows) if self.stride else None
+        return Access(self.value.memory, pattern)
+
+    def anywhere(self) -> Access:
+        return Access(self.value.memory)
+
+
+@dataclass(frozen=True)
+class Access:
+    memory: Memory
+    pattern: Hashable = None
+    """Two steps with equal patterns and as many tasks touch the same bytes from each thread."""

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+import qcore
+
+pytest.register_assert_rewrite("support")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+FIRST_PARTY = ("onednn", "fbgemm", "qnnpack")
+
+
+@pytest.fixture(params=os.environ.get("QCORE_BACKENDS", ",".join(FIRST_PARTY[:1])).split(","))
+def backend(request):
+    status = qcore.backends()[request.param]
+    if not status.usable and "cannot run here" in status.reason:
+        pytest.skip(status.reason)
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded_inference():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+    torch.set_num_threads(threads)

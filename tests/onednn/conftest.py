@@ -1,0 +1,12 @@
+import pytest
+
+from qcore_onednn import _native
+from qcore_onednn.native import plan
+
+
+@pytest.fixture(params=[kernels.name for kernels in _native.supported_kernels()])
+def isa(request, monkeypatch):
+    """Each path that this machine has, with even the smallest steps shared among threads."""
+    monkeypatch.setenv("QCORE_MAX_ISA", request.param)
+    monkeypatch.setattr(plan, "_CYCLES_PER_TASK", 1)
+    return request.param

@@ -1,0 +1,1 @@
+"""Models, assertions and helpers that the tests share."""
