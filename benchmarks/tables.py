@@ -22,7 +22,7 @@ def print_contest(contest: Contest, run: Run) -> None:
             continue
         table.add_row(
             result.engine,
-            f"{result.seconds * 1e3:#.4g}".rstrip("."),
+            _milliseconds(result.seconds),
             *(cell(contest.speedup(result, role), "{:.2f}x") for role in _RIVALS.values()),
             share_of_peak(contest.multiply_adds, result.seconds, run.threads, run.peak_per_core),
             cell(result.accuracy, _ACCURACY_FORMATS[contest.metric]) if contest.metric else "",
@@ -47,3 +47,8 @@ def print_geometric_means(run: Run) -> None:
             )
         if table.row_count:
             console.print(table)
+
+
+def _milliseconds(seconds: float) -> str:
+    """To four significant digits or more, and never with an exponent."""
+    return f"{seconds * 1e3:.0f}" if seconds >= 1 else f"{seconds * 1e3:#.4g}"

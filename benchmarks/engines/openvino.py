@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def prepare(case: Case) -> Prepared:
     path = case.folder / "openvino.xml"
     seconds = build_once(case, path, _quantize)
-    return Prepared(lambda: _load(path, case.threads), np.asarray, seconds)
+    return Prepared(lambda: _load(path, case), np.asarray, seconds)
 
 
 def _quantize(workload: Workload, source: Path, target: Path) -> None:
@@ -35,7 +35,10 @@ def _quantize(workload: Workload, source: Path, target: Path) -> None:
     openvino.save_model(quantized, target, compress_to_fp16=False)
 
 
-def _load(path: Path, threads: int) -> Runner:
-    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+def _load(path: Path, case: Case) -> Runner:
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": case.threads}
+    if case.outline.has_varying_shapes:
+        # On a CPU with bfloat16 it defaults to that, which is the slower choice when shapes vary.
+        config["INFERENCE_PRECISION_HINT"] = "f32"
     request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda *inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]

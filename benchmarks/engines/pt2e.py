@@ -25,7 +25,9 @@ def prepare(case: Case) -> Prepared:
     )
     quantizer = x86.X86InductorQuantizer()
     quantizer.set_global(x86.get_default_x86_inductor_quantization_config())
-    observed = prepare_pt2e(program.module(check_guards=False), quantizer)
+    module = program.module(check_guards=False)
+    module.graph.eliminate_dead_code()  # The quantizer trips over unread layers, such as a pooler.
+    observed = prepare_pt2e(module, quantizer)
     for batch in workload.calibration:
         observed(*batch)
     compiled = torch.compile(convert_pt2e(observed), dynamic=workload.dynamic_shapes is not None)

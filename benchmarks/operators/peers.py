@@ -71,13 +71,14 @@ def onednn(layer: Layer, x: Tensor) -> Peer:
     integers = packed.weight.int_repr()
     scales = packed.weight.q_per_channel_scales().float()
     zeros = packed.weight.q_per_channel_zero_points()
+    geometry = _geometry(layer) if isinstance(layer, nn.Conv2d) else ()
     if isinstance(layer, nn.Linear):
-        operator, geometry = ops.qlinear_pointwise.default, ()
+        operator = ops.qlinear_pointwise.default
         weight = ops.qlinear_prepack(integers, x.shape)
     else:
-        operator, geometry = ops.qconv_pointwise.default, _geometry(layer)
+        operator = ops.qconv_pointwise.default
         weight = ops.qconv_prepack(integers, scales, *packed.input_range, *geometry, x.shape)
-    float_output = (1.0, 0, torch.float32, "none", [], "")
+    float_output: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
     arguments = (*packed.input_range, weight, scales, zeros, layer.bias, *geometry, *float_output)
     return packed.as_peer(lambda: operator(packed.quantize_input().int_repr(), *arguments))
 

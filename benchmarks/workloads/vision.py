@@ -1,6 +1,7 @@
 """Image models. Each library is imported on demand, since that takes seconds."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,7 +23,7 @@ def from_timm(name: str, size: int | None = None, *, data: Path | None, batch: i
     if config is None:
         raise ValueError(f"timm has no model {name!r}")
     size = size or config.input_size[-1]
-    sizing = {"img_size": size} if config.fixed_input_size else {}
+    sizing: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
     model = timm.create_model(name, pretrained=pretrained, **sizing)
     images = Images(data, batch, size, config.mean, config.std)
     labelled = config.num_classes == IMAGENET_CLASSES
