@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import qcore_onednn
 import torch
 
+import qcore_onednn
 from benchmarks import machine, options, workloads
 from benchmarks.display import console, new_table, share_of_peak
 from benchmarks.engines.qcore import quantize
