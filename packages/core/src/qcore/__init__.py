@@ -2,6 +2,8 @@
 
 from qcore import plugins
 from qcore._errors import QcoreError
+from qcore._files.loading import load
+from qcore._files.saving import save
 from qcore._quantize import quantize
 from qcore._registry import BackendStatus, backends
 from qcore._report import LayerReport, Report, report
@@ -14,7 +16,9 @@ __all__ = [
     "QuantizedModel",
     "Report",
     "backends",
+    "load",
     "plugins",
     "quantize",
     "report",
+    "save",
 ]

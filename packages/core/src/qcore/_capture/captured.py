@@ -1,6 +1,6 @@
 """A graph, with all that is needed to call it in place of a module."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,8 @@ class Captured:
     graph: Graph
     signature: Signature
     result: Structure
-    classes: dict[str, type] = field(default_factory=dict)
-    """The result's container classes by name. A file holds only the names."""
+    classes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    """What builds the result's containers, by class name. A file holds only the names."""
 
     def result_of(self, outputs: Iterable[Any]) -> Any:
         """Put the graph's outputs into the containers that the module returns."""

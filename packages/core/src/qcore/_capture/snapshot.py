@@ -11,12 +11,12 @@ from torch.nn.utils.weight_norm import WeightNorm
 from qcore._errors import QcoreError
 
 
-def snapshot(model: nn.Module) -> nn.Module:
+def snapshot(model: nn.Module, any_device: bool = False) -> nn.Module:
     """An independent copy in eval mode, whose parametrized weights are plain ones."""
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if nn.parameter.is_lazy(tensor):
             raise QcoreError(f"{name} is not initialized. Call the model once, then quantize it.")
-        if not tensor.is_cpu:
+        if not (tensor.is_cpu or any_device):
             raise QcoreError(f"{name} is on {tensor.device}. Pass model.cpu().")
     # deepcopy refuses tensors that autograd computed, such as those that weight_norm caches.
     memo = {

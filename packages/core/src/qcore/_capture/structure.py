@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict, namedtuple
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -74,7 +74,9 @@ def flatten(value: Any, slots: list[Any], classes: dict[str, type]) -> Structure
     return Structure(kind, children, tuple(items), name)
 
 
-def unflatten(structure: Structure, slots: Iterator[Any], classes: Mapping[str, type]) -> Any:
+def unflatten(
+    structure: Structure, slots: Iterator[Any], classes: Mapping[str, Callable[..., Any]]
+) -> Any:
     if structure.kind == "slot":
         return next(slots)
     if structure.kind == "constant":

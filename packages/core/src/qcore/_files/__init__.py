@@ -1,0 +1,1 @@
+"""Save a quantized model as one safetensors file, and load one without trusting it."""

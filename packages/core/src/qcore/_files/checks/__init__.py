@@ -1,0 +1,1 @@
+"""What must hold before a file's contents may reach generated Python or a kernel."""
