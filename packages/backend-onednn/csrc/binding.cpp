@@ -100,7 +100,7 @@ NB_MODULE(_native, module) {
       .def("add",
            [](Program& program, const std::string& kind, nb::dict fields, Size tasks, bool waits) {
              constexpr auto kEachOp = std::make_index_sequence<std::variant_size_v<Op>>();
-             program.steps.push_back({read_op(kind, fields, kEachOp), tasks, waits});
+             program.add({read_op(kind, fields, kEachOp), tasks, waits});
            })
       .def("run",
            [](const Program& program, int threads, const std::vector<uintptr_t>& tensors) {

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <atomic>
 #include <new>
@@ -11,7 +12,8 @@
 namespace qcore {
 namespace {
 
-constexpr std::align_val_t kPage{4096};
+constexpr Size kHugePage = 2 << 20;
+constexpr std::align_val_t kPage{kHugePage};
 constexpr int kSpinsBeforeYield = 4000;
 
 // OpenMP's threads do not survive a fork, and it would wait for them forever.
@@ -27,8 +29,12 @@ class Workspace {
     if (bytes > bytes_) {
       operator delete(std::exchange(data_, nullptr), kPage);
       bytes_ = 0;
+      if (bytes > kHugePage / 8) bytes += -bytes & (kHugePage - 1);
       data_ = static_cast<uint8_t*>(operator new(bytes, kPage));
       bytes_ = bytes;
+#ifdef MADV_HUGEPAGE
+      madvise(data_, bytes, MADV_HUGEPAGE);
+#endif
     }
     return data_;
   }
@@ -62,6 +68,13 @@ class alignas(128) Barrier {
 
 }  // namespace
 
+void Program::add(const Step& step) {
+  if (std::holds_alternative<Conv>(step.op)) {
+    for (Size i = steps.size(); i-- && !steps[i].next_conv;) steps[i].next_conv = steps.size();
+  }
+  steps.push_back(step);
+}
+
 bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const {
   thread_local Workspace workspace;
   if (is_forked_child) threads = 1;
@@ -70,12 +83,13 @@ bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const
   std::atomic<bool> all_finite = true;
 
   const auto work = [&](int thread, int team) {
-    Task task{0, 0, bases.data(), arena + arena_bytes + thread * scratch_bytes, false};
+    Task task{0, 0, bases.data(), arena + arena_bytes + thread * scratch_bytes, nullptr, false};
     Size arrivals = 0;
     for (const Step& step : steps) {
       if (step.waits && team > 1 && !seconds) barrier.wait(team, arrivals);
       const double start = seconds ? omp_get_wtime() : 0;
       task.count = step.tasks;
+      task.next_conv = step.next_conv ? &std::get<Conv>(steps[step.next_conv].op) : nullptr;
       for (task.index = thread; task.index < step.tasks; task.index += team) {
         kernels->run(step.op, task);
       }

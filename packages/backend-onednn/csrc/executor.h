@@ -10,14 +10,17 @@ namespace qcore {
 
 struct Step {
   Op op;
-  Size tasks;  // Task i runs on thread i modulo the number of threads.
-  bool waits;  // For all threads to finish the steps before it.
+  Size tasks;          // Task i runs on thread i modulo the number of threads.
+  bool waits;          // For all threads to finish the steps before it.
+  Size next_conv = 0;  // The index of the next Conv step, if there is one.
 };
 
 struct Program {
   const Kernels* kernels;
   std::vector<Step> steps;
   Size arena_bytes, scratch_bytes;
+
+  void add(const Step& step);
 
   // Returns false if a NaN or an infinity was rounded. `seconds`, if given, gets each step's time.
   bool run(std::span<uint8_t*> bases, int threads, double* seconds) const;

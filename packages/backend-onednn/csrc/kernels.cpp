@@ -24,13 +24,16 @@ void run_task(const Op& op, Task& task) {
 double exercise(Size iterations) {
   volatile int32_t unknown = 1;
   Ints sums[kAccumulators];
+  QCORE_UNROLL
   for (Ints& sum : sums) sum = unknown + Ints{};
   const Weights weights = as_weights(unknown + Ints{});
   for (Size i = 0; i < iterations; ++i) {
     const Inputs inputs = as_inputs(unknown + Ints{});
-    _Pragma("GCC unroll 32") for (Ints& sum : sums) dot(sum, inputs, weights);
+    QCORE_UNROLL
+    for (Ints& sum : sums) dot(sum, inputs, weights);
   }
-  for (const Ints& sum : sums) unknown = sum[0];
+  QCORE_UNROLL
+  for (const Ints& sum : sums) unknown = sum_of((Floats)sum) > 0;
   return double(iterations) * kAccumulators * kVectorBytes;
 }
 

@@ -221,7 +221,8 @@ using Op = std::variant<QCORE_OPS>;
 struct Task {
   Size index, count;
   uint8_t* const* bases;
-  uint8_t* scratch;  // This thread's own.
+  uint8_t* scratch;       // This thread's own.
+  const Conv* next_conv;  // Whose first weights are worth fetching early. May be null.
   bool met_non_finite;
 };
 

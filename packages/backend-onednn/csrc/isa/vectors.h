@@ -7,7 +7,7 @@
 #include "steps.h"
 
 #define QCORE_INLINE [[gnu::always_inline]] inline
-#define QCORE_UNROLL _Pragma("GCC unroll 16")
+#define QCORE_UNROLL _Pragma("GCC unroll 32")
 
 namespace qcore::QCORE_ISA {
 

@@ -76,12 +76,22 @@ inline void locate_rows(const Task& task, const Conv& conv, Span rows, const uin
   }
 }
 
+inline Span panels_of(const Conv& conv, Size task_index) {
+  return share(ceil_div(conv.columns, conv.panel_width), task_index % conv.column_parts,
+               conv.column_parts);
+}
+
+// The bytes of a panel's weights.
+inline Span weights_of(const Conv& conv, Size panel) {
+  const Size bytes = conv.segments * conv.depth * 4 * conv.panel_width;
+  const Size first = reinterpret_cast<intptr_t>(conv.weights) + panel * bytes;
+  return {first, first + bytes};
+}
+
 inline void run(const Conv& conv, Task& task) {
   const Span rows = share(conv.batch * conv.y.output * conv.x.output,
                           task.index / conv.column_parts, conv.row_parts);
-  const Span panels = share(ceil_div(conv.columns, conv.panel_width),
-                            task.index % conv.column_parts, conv.column_parts);
-  const Size panel_bytes = conv.segments * conv.depth * 4 * conv.panel_width;
+  const Span panels = panels_of(conv, task.index);
   const auto inputs = reinterpret_cast<const uint8_t**>(task.scratch);
   const auto row_scales = reinterpret_cast<RowScale*>(inputs + conv.block_rows);
   uint8_t* const staging = task.scratch + round_up(16 * conv.block_rows, 64);
@@ -92,16 +102,14 @@ inline void run(const Conv& conv, Task& task) {
     for (Size index = panels.begin; index < panels.end; ++index) {
       const Span columns{index * conv.panel_width,
                          min((index + 1) * conv.panel_width, conv.columns)};
-      const int8_t* weights = conv.weights + index * panel_bytes;
-      const bool is_last = index + 1 == panels.end;
-      Panel panel{inputs,
-                  conv.input_scales ? row_scales : nullptr,
-                  first,
-                  conv.panel_offsets[index],
-                  columns,
-                  weights,
-                  reinterpret_cast<uintptr_t>(weights) + (is_last ? 0 : panel_bytes),
-                  is_last ? 0 : 4 * conv.panel_width};
+      Span upcoming = weights_of(conv, index + 1 < panels.end ? index + 1 : panels.begin);
+      if (index + 1 == panels.end && block.end == rows.end && task.next_conv) {
+        upcoming = weights_of(*task.next_conv, panels_of(*task.next_conv, task.index).begin);
+      }
+      Panel panel{inputs,   conv.input_scales ? row_scales : nullptr,
+                  first,    conv.panel_offsets[index],
+                  columns,  reinterpret_cast<const int8_t*>(weights_of(conv, index).begin),
+                  upcoming, 0};
       with_constant<1, kPanelVectors>(ceil_div(columns.size(), kLanes), [&](auto vectors) {
         multiply_panel<vectors>(task, conv, panel, block.size());
       });

@@ -18,8 +18,8 @@ struct Panel {
   Size input_offset;
   Span columns;
   const int8_t* weights;
-  // The next panel is fetched a little in each round of the inner loop.
-  uintptr_t prefetch;
+  // The addresses of the next panel, which is fetched a little in each round of the inner loop.
+  Span upcoming;
   Size prefetch_step;
 };
 
@@ -30,7 +30,7 @@ QCORE_INLINE void accumulate(const Conv& conv, Panel& panel, Size row,
   QCORE_UNROLL
   for (int r = 0; r < kRows; ++r) inputs[r] = panel.inputs[row + r];
   const int8_t* packed = panel.weights;
-  uintptr_t prefetch = panel.prefetch;
+  Size prefetch = panel.upcoming.begin;
   const Size prefetch_step = panel.prefetch_step;
   Size segment = 0;
   do {
@@ -52,7 +52,16 @@ QCORE_INLINE void accumulate(const Conv& conv, Panel& panel, Size row,
       prefetch += prefetch_step;
     } while ((at += 4) != end);
   } while (++segment < conv.segments);
-  panel.prefetch = prefetch;
+  panel.upcoming.begin = prefetch;
+}
+
+// A tile's rows lie far apart, where the processor would not think of fetching them.
+template <int kRows>
+QCORE_INLINE void prefetch_rows(const Task& task, const Matrix& matrix, Size row, Size column) {
+  if (!matrix.is_bytes()) return;
+  const uint8_t* first = row_of(task, matrix, row) + column;
+  QCORE_UNROLL
+  for (int r = 0; r < kRows; ++r) __builtin_prefetch(first + r * matrix.stride);
 }
 
 // `rows` counts from the block's first row, and holds whole tiles.
@@ -71,6 +80,8 @@ template <int kRows, int kVectors>
       QCORE_UNROLL
       for (int r = 0; r < kRows; ++r) sums[r][v] = start;
     }
+    prefetch_rows<kRows>(task, conv.epilogue.operand, panel.first_row + row, panel.columns.begin);
+    prefetch_rows<kRows>(task, conv.epilogue.output, panel.first_row + row, panel.columns.begin);
     accumulate(conv, panel, row, sums);
 
     if (conv.rescale.low) {
@@ -103,8 +114,8 @@ template <int kVectors>
 void multiply_panel(Task& task, const Conv& conv, Panel& panel, int rows) {
   constexpr int kMostRows = tile_rows(kVectors);
   const int tiles = ceil_div(rows, kMostRows), height = rows / tiles, taller = rows % tiles;
-  if (panel.prefetch_step)
-    panel.prefetch_step = min<Size>(64, ceil_div(panel.prefetch_step, tiles));
+  panel.prefetch_step =
+      min<Size>(64, ceil_div(panel.upcoming.size(), tiles * conv.segments * conv.depth));
   const auto multiply = [&](int tile_height, Span span) {
     with_constant<1, kMostRows>(tile_height, [&](auto constant) {
       multiply_tiles<constant, kVectors>(task, conv, panel, span);

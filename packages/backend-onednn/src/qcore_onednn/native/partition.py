@@ -8,18 +8,20 @@ from torch import fx, nn
 
 from qcore.plugins import Layer
 from qcore_onednn import _native, library, settings
-from qcore_onednn.native import isa
+from qcore_onednn.native import isa, tables
 from qcore_onednn.native.kernels import Kernel, is_about_sizes, kernel_for
 from qcore_onednn.native.program import NativeProgram
 
 
 def lower(model: fx.GraphModule) -> nn.Module:
     chosen = isa.best_kernels()
-    kernels = {
-        node: kernel
-        for node in model.graph.nodes
-        if not _belongs_to_library(node) and (kernel := kernel_for(node, chosen))
-    }
+    layers = [each for each in map(_reference, model.graph.nodes) if isinstance(each, Layer)]
+    with tables.pooled(sum(layer.weight.numel() for layer in layers)):
+        kernels = {
+            node: kernel
+            for node in model.graph.nodes
+            if not _belongs_to_library(node) and (kernel := kernel_for(node, chosen))
+        }
     graph, modules = fx.Graph(), {}
     copies: dict[fx.Node, fx.Node] = {}
 
@@ -51,12 +53,15 @@ def lower(model: fx.GraphModule) -> nn.Module:
 def _levels(graph: fx.Graph, kernels: Mapping[fx.Node, Kernel]) -> dict[int, list[fx.Node]]:
     """Nodes by the earliest turn in which they can run. Python takes the even turns."""
     level_of: dict[fx.Node, int] = {}
-    levels = defaultdict(list)
     for node in graph.nodes:
         level = max((level_of[source] for source in node.all_input_nodes), default=0)
-        if not is_about_sizes(node) and level % 2 != (node in kernels):
-            level += 1
-        level_of[node] = level
+        takes_turn = not is_about_sizes(node) and level % 2 != (node in kernels)
+        level_of[node] = level + takes_turn
+    # Sizes wait for their first reader, since within a program they cost nothing.
+    for node in filter(is_about_sizes, reversed(graph.nodes)):
+        level_of[node] = min((level_of[user] for user in node.users), default=0)
+    levels = defaultdict(list)
+    for node, level in level_of.items():
         if node.op not in ("get_attr", "output"):
             levels[level].append(node)
     return levels

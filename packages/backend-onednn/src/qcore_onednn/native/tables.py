@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,35 @@ Fields = dict[str, Any]
 
 # Kernels read whole blocks of channels, and up to a block past the last.
 _SPARE_ENTRIES = 128
+_HUGE_PAGE = 2 << 20
+_POOL_BLOCK = 32 << 20
+
+
+class _Pool:
+    """Tables in the order of their use. numpy asks for huge pages, which spare the TLB."""
+
+    def __init__(self) -> None:
+        self._free = torch.empty(0, dtype=torch.uint8)
+
+    def take(self, size: int) -> torch.Tensor:
+        if size > len(self._free):
+            block = torch.from_numpy(np.empty(max(size, _POOL_BLOCK) + _HUGE_PAGE, np.uint8))
+            self._free = block[-block.data_ptr() % _HUGE_PAGE :]
+        taken, self._free = self._free[:size], self._free[size + -size % 64 :]
+        return taken
+
+
+_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
+
+
+@contextlib.contextmanager
+def pooled(weight_bytes: int) -> Iterator[None]:
+    """Keep the tables made in this context together, if they are large enough to gain."""
+    token = _pool.set(_Pool() if weight_bytes >= _HUGE_PAGE // 8 else None)
+    try:
+        yield
+    finally:
+        _pool.reset(token)
 
 
 class Table(int):
@@ -23,9 +55,13 @@ class Table(int):
     _memory: torch.Tensor
 
     def __new__(cls, values: Any, dtype: torch.dtype = torch.float32) -> Table:
-        values = torch.as_tensor(values).flatten()
-        memory = torch.empty(len(values) + _SPARE_ENTRIES, dtype=dtype)
-        memory[: len(values)], memory[len(values) :] = values, 0
+        values = torch.as_tensor(values, device="cpu")
+        count = values.numel()
+        size, pool = (count + _SPARE_ENTRIES) * dtype.itemsize, _pool.get()
+        raw = pool.take(size) if pool else torch.empty(size, dtype=torch.uint8, device="cpu")
+        memory = raw.view(dtype)
+        memory[:count].view(values.shape).copy_(values)
+        memory[count:] = 0
         self = super().__new__(cls, memory.data_ptr())
         self._memory = memory
         return self

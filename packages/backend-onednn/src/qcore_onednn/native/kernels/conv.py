@@ -22,7 +22,8 @@ _CROSSING_BYTES_PER_CYCLE = 12
 
 class Conv(LayerKernel):
     def __init__(self, layer: Layer, isa: _native.Kernels, granularity: str | None = None) -> None:
-        super().__init__(layer, isa, granularity)
+        zero_point = layer.input.zero_point[0] if layer.input else None
+        super().__init__(layer, isa, granularity or layer.granularity, zero_point)
         groups = layer.geometry.groups
         self._panel_width = _panel_width(len(self.weight), groups, isa)
         filters, starts = _regroup(self.weight, groups, self._panel_width)
@@ -33,12 +34,8 @@ class Conv(LayerKernel):
         self._segments, self._depth = segments.shape[1], math.ceil(segments.shape[2] / 4)
         self._weights = Table(_pack(segments, self._panel_width, isa.lanes), torch.int8)
         self._panel_offsets = Table(starts, torch.int32)
-        self._zero_point = int(self.zero_points()) if layer.input else 0
+        self._zero_point = int(zero_point or 0)
         self._one_segment = Table([0], torch.int32)
-
-    def zero_points(self) -> torch.Tensor:
-        assert self.layer.input
-        return self.layer.input.zero_point[0]
 
     def add_step(self, plan: Plan, job: Job) -> None:
         y, x, target = job.y, job.x, job.target

@@ -12,7 +12,7 @@ from qcore_onednn.native.kernels import channels
 from qcore_onednn.native.kernels.layer import Job, LayerKernel
 from qcore_onednn.native.kernels.quantize import Rounded, RunTimeScales
 from qcore_onednn.native.plan import Plan
-from qcore_onednn.native.tables import Table, per_channel, select_channels
+from qcore_onednn.native.tables import Table, select_channels
 from qcore_onednn.native.values import Value
 
 
@@ -20,24 +20,21 @@ class Depthwise(LayerKernel):
     folds_operand = False
 
     def __init__(self, layer: Layer, isa: _native.Kernels) -> None:
-        super().__init__(layer, isa, "channel")
-        columns, _, height, _ = self.weight.shape
+        # With several outputs per input channel, each output gets a copy of its input.
+        columns = len(layer.weight)
+        sources = torch.arange(columns) // (columns // layer.in_channels)
+        self._grid = select_channels(layer.input, layer.in_channels, sources)
+        super().__init__(layer, isa, "channel", self._grid.zero_point if self._grid else None)
+        height = self.weight.shape[2]
         stride, dilation = layer.geometry.stride[0], layer.geometry.dilation[0]
         self._block = 4 * isa.lanes
         self._quads = math.ceil(height / 4)
         self._band = (4 * self._quads - height) // stride + 1 if dilation == 1 else 1
         self._weights = Table(self._pack(stride), torch.int8)
-        # With several outputs per input channel, each output gets a copy of its input.
-        self._sources = torch.arange(columns) // (columns // layer.in_channels)
-        self._grid = select_channels(layer.input, layer.in_channels, self._sources)
-        self._repeat = channels.Gather(self._sources) if columns > layer.in_channels else None
+        self._repeat = channels.Gather(sources) if columns > layer.in_channels else None
         self._run_time_scales = (
             None if layer.input else RunTimeScales(layer.axis, columns, "channel")
         )
-
-    def zero_points(self) -> torch.Tensor:
-        assert self._grid
-        return per_channel(self._grid.zero_point, len(self.weight))
 
     def round_input(self, plan: Plan, value: Value) -> Rounded:
         if self._repeat:

@@ -1,7 +1,6 @@
 """What the dense and the depthwise kernel have in common: shapes, input, scales and epilogue."""
 
 import abc
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,9 +68,12 @@ class Job:
 class LayerKernel(abc.ABC):
     folds_operand = True
 
-    def __init__(self, layer: Layer, isa: _native.Kernels, granularity: str | None = None) -> None:
+    def __init__(
+        self, layer: Layer, isa: _native.Kernels, granularity: str, zero_points: torch.Tensor | None
+    ) -> None:
+        """`zero_points` are those of a calibrated input: one, or one per output channel."""
         self.layer, self.isa = layer, isa
-        self.granularity = granularity or layer.granularity
+        self.granularity = granularity
         self.weight = layer.weight.reshape(*layer.weight.shape, *[1] * (4 - layer.weight.dim()))
         self._finish = Finish.after(layer.epilogue)
         self._run_time_scales = (
@@ -81,13 +83,10 @@ class LayerKernel(abc.ABC):
                 layer.axis, layer.in_channels, self.granularity, layer.input_multiplier
             )
         )
+        self._rescale, self._folded_rescale = self._rescale_tables(zero_points)
 
     @abc.abstractmethod
     def add_step(self, plan: Plan, job: Job) -> None: ...
-
-    @abc.abstractmethod
-    def zero_points(self) -> torch.Tensor:
-        """Of a calibrated input: one, or one for each output channel."""
 
     def round_input(self, plan: Plan, value: Value) -> Rounded:
         if self._run_time_scales:
@@ -158,18 +157,18 @@ class LayerKernel(abc.ABC):
         y, x = (*axes, Axis(1, 1))[:2]
         return shape[0], y, x, (shape[0], columns, *(axis.output for axis in axes))
 
-    @functools.cached_property
-    def _rescale(self) -> Fields:
-        offset = -self.weight.flatten(1).sum(1, dtype=torch.int32)
-        if self.layer.input:
-            offset = offset * self.zero_points().int()
-        scales = {"scale": Table(self.layer.scale), "bias": Table(self.layer.bias)}
-        return {"offset": Table(offset, torch.int32), **scales}
-
-    @functools.cached_property
-    def _folded_rescale(self) -> Fields:
+    def _rescale_tables(self, zero_points: torch.Tensor | None) -> tuple[Fields, Fields]:
+        """Without the epilogue, and with it folded in if it can be."""
         layer = self.layer
+        offset = -self.weight.flatten(1).sum(1, dtype=torch.int32)
+        if zero_points is not None:
+            offset = offset * zero_points.int()
+        plain = {
+            "offset": Table(offset, torch.int32),
+            "scale": Table(layer.scale),
+            "bias": Table(layer.bias),
+        }
         if not layer.input or (self._finish.arithmetic and not self.folds_operand):
-            return self._rescale
+            return plain, plain
         largest_sum = 255 * 127 * self.weight[0].numel()
-        return self._rescale | (self._finish.folded(layer.scale, layer.bias, largest_sum) or {})
+        return plain, plain | (self._finish.folded(layer.scale, layer.bias, largest_sum) or {})
