@@ -53,3 +53,7 @@ def call_together(calls):
     with ThreadPoolExecutor(len(calls)) as pool:
         futures = [pool.submit(call, *pair) for pair in calls]
         return [future.result() for future in futures]
+
+
+def exit_with_comparison(q, x, expected):
+    raise SystemExit(q(x).tolist() != expected)

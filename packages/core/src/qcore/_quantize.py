@@ -1,11 +1,14 @@
 """`qcore.quantize`: the pipeline from a float model to a lowered one."""
 
+import dataclasses
 import itertools
+from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any
 
 from torch import nn
 
+from qcore._accuracy.rescue import rescue
 from qcore._calibrate.batches import as_call, blaming, calibration_calls
 from qcore._calibrate.run import calibrate
 from qcore._capture import exclusions
@@ -18,6 +21,7 @@ from qcore._errors import QcoreError
 from qcore._modes import plain_mode
 from qcore._registry import default_backend, load_backend
 from qcore._runtime.model import QuantizedModel
+from qcore._runtime.part import Part
 from qcore._runtime.tiers import FirstCall, Tiers
 from qcore._runtime.tree import quantize_tree
 from qcore._simplify import simplify
@@ -70,13 +74,22 @@ def _run_pipeline(tiers: Tiers, trial: Trial, calibration: Iterable[Call] = ()) 
     parts = capture_parts(tiers.tree, trial, excluded)
     for part in parts.values():
         simplify(part.graph)
-    statistics = calibrate(trial.model, parts, calibration)
+    observers = calibrate(trial.model, parts, calibration)
+    statistics = ChainMap(*(observer.statistics for observer in observers.values()))
     weights = WeightTable([part.graph for part in parts.values()], statistics)
-    for part in parts.values():
-        part.graph = weights.apply(part.graph)
-    lowered = tiers.lower(parts)
+
+    def lower(path: str) -> Part:
+        return tiers.lower(
+            path, dataclasses.replace(parts[path], graph=weights.apply(parts[path].graph))
+        )
+
+    lowered = {path: lower(path) for path in parts}
+    for path, part in parts.items():
+        if layers := rescue(part.graph, lowered[path].executable, weights, observers[path].samples):
+            tiers.float_reasons |= {layer.name: str(layer.float_reason) for layer in layers}
+            lowered[path] = lower(path)
     # The tree changes last, so that a first call which fails or is interrupted can be repeated.
-    quantize_tree(tiers.tree, weights.find, excluded, tiers.backend)
+    quantize_tree(tiers.tree, weights.find, frozenset(tiers.float_reasons), tiers.backend)
     tiers.install(lowered)
 
 

@@ -4,13 +4,15 @@ from typing import Any
 
 import torch
 
+from qcore._accuracy.error import Sample
 from qcore._calibrate.statistics import Statistics
 from qcore._ir import interpreter
-from qcore._ir.graph import Graph, Node
+from qcore._ir.graph import Graph, Node, map_leaves
 from qcore._ir.layers import channel_axis
 from qcore._ir.ops import Kind
 
 _KEEPS_AXES = (Kind.ACTIVATION, Kind.ARITHMETIC, Kind.AVERAGE, Kind.SELECT, Kind.CHANNELS)
+_CHECKED_ROWS = 8
 
 
 class Observer:
@@ -18,10 +20,17 @@ class Observer:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self.samples: list[Sample] = []
+        """The first few calls, to check the result with."""
         self.statistics = {node: Statistics(axis) for node, axis in _channel_axes(graph).items()}
 
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:
-        return interpreter.run(self._graph, inputs, self._observe)
+        outputs = interpreter.run(self._graph, inputs, self._observe)
+        kept_rows = sum(max(len(each.inputs[0]), 1) for each in self.samples)
+        if inputs and inputs[0].dim() and kept_rows < _CHECKED_ROWS:
+            # Copied, as the Python code around a part may write to either.
+            self.samples.append(Sample(*map_leaves(_copy, [inputs, outputs])))
+        return outputs
 
     def write_ranges(self) -> None:
         for node in (*self._graph.inputs, *self._graph.nodes):
@@ -38,6 +47,10 @@ class Observer:
         if node in self.statistics:
             self.statistics[node].update(result)
         return result
+
+
+def _copy(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) else value
 
 
 def _channel_axes(graph: Graph) -> dict[Node, int | None]:

@@ -7,24 +7,22 @@ from torch import nn
 
 from qcore._calibrate.batches import blaming
 from qcore._calibrate.observer import Observer
-from qcore._calibrate.statistics import Statistics
 from qcore._capture.calls import Call
 from qcore._capture.captured import Captured
 from qcore._errors import NotCapturableError
-from qcore._ir.graph import Node
 
 
 def calibrate(
     scratch: nn.Module, parts: Mapping[str, Captured], calls: Iterable[Call]
-) -> dict[Node, Statistics]:
+) -> dict[str, Observer]:
     """Give the graphs' nodes their ranges. `scratch` is a copy of the model that is used up."""
-    observers = [_watch(scratch.get_submodule(path), part) for path, part in parts.items()]
+    observers = {path: _watch(scratch.get_submodule(path), part) for path, part in parts.items()}
     for index, call in enumerate(calls):
         with blaming(f"calibration batch {index}"):
             call.copy().run(scratch)
-    for observer in observers:
+    for observer in observers.values():
         observer.write_ranges()
-    return {node: found for observer in observers for node, found in observer.statistics.items()}
+    return observers
 
 
 def _watch(module: nn.Module, part: Captured) -> Observer:

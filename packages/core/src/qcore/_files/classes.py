@@ -40,7 +40,7 @@ def _imported_class(name: str) -> type | None:
     for attribute in qualified_name.split("."):
         # Statically, because some modules import others when they are asked for an attribute.
         found = inspect.getattr_static(found, attribute, None)
-    return found if type(found) is type else None
+    return found if issubclass(type(found), type) and not inspect.isabstract(found) else None
 
 
 def _can_hold(cls: Any, container: Structure) -> bool:
@@ -50,7 +50,7 @@ def _can_hold(cls: Any, container: Structure) -> bool:
         # collections.namedtuple writes `_fields` and a harmless `__new__` into one class.
         generated = all("_fields" in vars(base) for base in _defines(cls, "__new__"))
         fits = issubclass(cls, tuple) and getattr(cls, "_fields", None) == container.keys
-        return fits and generated and not _defines(cls, "__init__")
+        return fits and generated and type(cls) is type and not _defines(cls, "__init__")
     is_mapping = container.kind == "mapping"
     if cls.__new__ is not (dict.__new__ if is_mapping else object.__new__):
         return False

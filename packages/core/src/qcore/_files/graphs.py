@@ -42,6 +42,7 @@ def encode_part(part: Captured, constants: ConstantWriter) -> schema.PartRecord:
                 shape=tuple(node.shape),
                 gain=constants.optional_tensor(node.gain),
                 range=_encode_range(node.range, constants) if node.range else None,
+                dynamic=node.dynamic,
                 float_reason=node.float_reason,
             )
 
@@ -76,6 +77,7 @@ def decode_part(part: schema.PartRecord, constants: ConstantReader) -> Captured:
                 shape=record.shape,
                 gain=constants.optional_tensor(record.gain),
                 range=_decode_range(record.range, constants) if record.range else None,
+                dynamic=record.dynamic,
                 float_reason=record.float_reason,
             )
             if index < len(part.inputs):

@@ -79,6 +79,7 @@ class NodeRecord(_Record):
     shape: Shape = ()
     gain: Natural | None = None
     range: RangeRecord | None = None
+    dynamic: bool = False
     float_reason: str | None = None
 
 

@@ -39,7 +39,11 @@ class Node:
     """On the example call. Only the rank holds for every call."""
     gain: torch.Tensor | None = None
     """A layer's factor per output channel, kept apart because call sites share the weight."""
+    normalized_to: tuple[torch.Tensor, torch.Tensor] | None = None
+    """The mean and deviation per channel that a folded batch norm gives a layer's result."""
     range: Range | None = None
+    dynamic: bool = False
+    """Whether a layer is better off finding its input's scales at run time, range or not."""
     float_reason: str | None = None
     """Why no backend may run it in int8."""
 
@@ -52,6 +56,11 @@ class Node:
     def kind(self) -> ops.Kind | None:
         known = ops.OP_OF_TARGET.get(self.target)
         return known.kind if known else None
+
+    @property
+    def is_random(self) -> bool:
+        tags = getattr(ops.function_of(self.target), "tags", ())
+        return torch.Tag.nondeterministic_seeded in tags and self.args.get("dropout_p") != 0
 
     @property
     def inputs(self) -> list[Node]:

@@ -31,7 +31,7 @@ class ReferenceModel:
 def build_reference(
     graph: Graph, config: BackendConfig, patterns: Collection[str], declined: Mapping[Node, str]
 ) -> ReferenceModel:
-    eligibility = Eligibility(graph, config, declined)
+    eligibility = Eligibility(config, declined)
 
     def may_lead(node: Node) -> bool:
         return not eligibility.obstacle(node) if node.kind is ops.Kind.LAYER else is_operation(node)
@@ -87,6 +87,8 @@ class _Builder:
                 inputs=tuple(grids[: len(inputs)]),
                 options=options,
             )
+        if not (is_layer or plan.float_reason or plan.output or any(grids)):
+            plan.float_reason = "its inputs and its result are float"
         if not plan.float_reason:
             self.int8_units[module] = unit
         args = tuple(self._read(*pair) for pair in zip(sources, grids, strict=True))

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import torch
 
 from qcore._fuse import is_plain_arithmetic
-from qcore._ir.graph import Graph, Node, leaves
+from qcore._ir.graph import Node, leaves
 from qcore._ir.layers import multiply_adds
 from qcore._ir.ops import Kind
 from qcore._reference.modules import tensor_parameters
 from qcore._weights.quantized import QuantizedWeight
-from qcore._weights.table import per_row_layers
 from qcore.plugins._config import BackendConfig
 
 
@@ -28,15 +27,14 @@ def is_operation(node: Node) -> bool:
 
 
 class Eligibility:
-    def __init__(self, graph: Graph, config: BackendConfig, declined: Mapping[Node, str]) -> None:
+    def __init__(self, config: BackendConfig, declined: Mapping[Node, str]) -> None:
         self._config, self._declined = config, declined
-        self._per_row = per_row_layers(graph)
 
     def is_static(self, layer: Node) -> bool:
         """Whether a layer reads calibrated uint8, rather than find its scales at run time."""
         if layer.op not in self._config.ops or not layer.args["input"].range:
             return False
-        prefers_dynamic = layer in self._per_row or not layer.range
+        prefers_dynamic = layer.dynamic or not layer.range
         return not (prefers_dynamic and layer.op in self._config.dynamic_ops)
 
     def obstacle(self, node: Node) -> str | None:

@@ -88,7 +88,9 @@ class Scales:
         elif head.kind is Kind.SELECT and output:
             plan = Plan(None, [output], output)
         else:
-            plan = Plan(None, [self._free_need(head, each) for each in tensor_inputs(head)], output)
+            plan = Plan(
+                None, [self._operand_need(head, each) for each in tensor_inputs(head)], output
+            )
 
         sources = [source for node in unit.nodes for source in node.inputs]
         if unit.result in self._feeds_int8 or plan.needs not in ([], [Need.FLOAT]):
@@ -99,8 +101,7 @@ class Scales:
         takes_uint8 = plan.needs != [Need.FLOAT]
         for operand in unit.operands:
             is_uint8 = takes_uint8 and isinstance(operand, Node) and operand in self._from_int8
-            need = self._free_need(head, operand) if is_uint8 else Need.FLOAT
-            plan.needs.append(Need.EITHER if need is Need.ANY_GRID else need)
+            plan.needs.append(self._operand_need(head, operand) if is_uint8 else Need.FLOAT)
         self._note([*tensor_inputs(head), *unit.operands], plan.needs)
         return plan
 
@@ -110,8 +111,13 @@ class Scales:
             return None
         if unit.result not in self._from_int8:
             return "its inputs are float"
-        pools = unit.head.kind in (Kind.AVERAGE, Kind.SELECT) and unit.result in self._feeds_int8
-        return None if output or pools else "its result is needed in float"
+        head = unit.head
+        writes_float = (
+            head.kind in (Kind.AVERAGE, Kind.SELECT) or head.op in self._config.per_channel_ops
+        )
+        # A uint8 input saves time before another int8 step. At the end it only costs accuracy.
+        is_worthwhile = output or (writes_float and unit.result in self._feeds_int8)
+        return None if is_worthwhile else "its result is needed in float"
 
     def _output_grid(self, unit: Unit) -> Grid | None:
         value, head = unit.result, unit.head
@@ -131,14 +137,18 @@ class Scales:
         if not self._eligibility.is_static(layer):
             return Need.FLOAT
         source = layer.args["input"]
-        if is_depthwise(layer) and source.range.axis == 1:
-            return self._free_need(layer, source)
+        if (
+            is_depthwise(layer)
+            and source.range.axis == 1
+            and layer.op in self._config.per_channel_ops
+        ):
+            return Need.ANY_GRID
         return self.uniform_grid(source, layer.args["weight"].input_multiplier)
 
-    def _free_need(self, reader: Node, source: Node | torch.Tensor) -> Grid | Need:
+    def _operand_need(self, reader: Node, source: Node | torch.Tensor) -> Grid | Need:
         assert isinstance(source, Node)
         per_channel = reader.op in self._config.per_channel_ops
-        return Need.ANY_GRID if per_channel else self.uniform_grid(source)
+        return Need.EITHER if per_channel else self.uniform_grid(source)
 
     def _note(self, sources: list[Any], needs: list[Grid | Need]) -> None:
         for source, need in zip(sources, needs, strict=True):

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
@@ -32,11 +32,9 @@ class Tiers:
         """Whether the model has yet to see an input."""
         return self.tree is not None and isinstance(self.tree.forward, FirstCall)
 
-    def lower(self, graphs: Mapping[str, Captured]) -> dict[str, Part]:
-        def python(path: str) -> PythonForward | None:
-            return None if self.tree is None else PythonForward(self.tree.get_submodule(path))
-
-        return {path: Part(graph, self.backend, python(path)) for path, graph in graphs.items()}
+    def lower(self, path: str, captured: Captured) -> Part:
+        python = None if self.tree is None else PythonForward(self.tree.get_submodule(path))
+        return Part(captured, self.backend, python)
 
     def install(self, parts: dict[str, Part]) -> None:
         self.parts = parts

@@ -2,14 +2,9 @@
 
 from typing import Any
 
-import torch
-
 from qcore._ir import ops
 from qcore._ir.graph import Node
 
 
 def fold(node: Node) -> Any:
-    tags = getattr(ops.function_of(node.target), "tags", ())
-    if node.inputs or torch.Tag.nondeterministic_seeded in tags:
-        return None
-    return ops.call(node.target, node.args)
+    return None if node.inputs or node.is_random else ops.call(node.target, node.args)

@@ -29,6 +29,7 @@ def fold_into_layers(graph: Graph) -> None:
         folded = layer.but(
             args=layer.args | {"bias": shift if bias is None else bias * factor + shift},
             gain=factor if layer.gain is None else layer.gain * factor,
+            normalized_to=_moments(node.args) if node.op == "batch_norm" else None,
         )
         reader_counts[folded] = reader_counts[node]
         return folded
@@ -43,6 +44,11 @@ def batch_norm_as_affine(options: dict[str, Any]) -> tuple[torch.Tensor, torch.T
         factor = factor * options["weight"]
     shift = -options["running_mean"] * factor
     return factor, shift if options["bias"] is None else shift + options["bias"]
+
+
+def _moments(options: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+    factor, shift = batch_norm_as_affine(options)
+    return options["running_mean"] * factor + shift, options["running_var"].sqrt() * factor.abs()
 
 
 def _as_affine(node: Node, layer: Node) -> tuple[Any, Any] | None:

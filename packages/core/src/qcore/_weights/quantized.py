@@ -8,6 +8,7 @@ import torch
 
 from qcore._ir.graph import Node
 from qcore._ir.layers import Geometry, along
+from qcore._weights.rounding import round_balanced
 
 WEIGHT_MAX = 127
 
@@ -33,7 +34,7 @@ class QuantizedWeight:
         if input_multiplier is not None:
             weight = weight / along(input_multiplier, 1, weight.dim())
         scale = weight.flatten(1).abs().amax(1).div(limit).clamp(min=torch.finfo().tiny)
-        values = (weight / along(scale, 0, weight.dim())).round_().to(torch.int8)
+        values = round_balanced(weight / along(scale, 0, weight.dim()), limit)
         return cls(values.contiguous(), scale, input_multiplier)
 
     @property

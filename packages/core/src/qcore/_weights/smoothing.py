@@ -10,36 +10,42 @@ from qcore._weights.quantized import WEIGHT_MAX
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 # A multiplier costs some engines a pass in float, and fits the calibration data a little.
 _WORTHWHILE_NOISE_RATIO = 0.5
+# A channel that was silent in calibration may yet speak, so none is boosted without end.
+_WIDEST_SPREAD = 256
 
 
-def choose_multiplier(
-    weights: Sequence[torch.Tensor], statistics: Statistics, per_row: bool
-) -> torch.Tensor | None:
-    """One factor per channel of a tensor that all of `weights` read, or None to leave it."""
-    expected = statistics.typical_range() if per_row else statistics.range()
-    reach = torch.maximum(-expected.low, expected.high)
-    if not 0 < reach.max() < torch.inf:
-        return None
-    # A channel that was silent in calibration may yet speak, so it is not boosted without end.
-    reach = reach.clamp(min=reach.max() / 256)
-    filters = [weight.reshape(*weight.shape[:2], -1) for weight in weights]
-    peaks = [each.abs().amax(2) for each in filters]
-    energy = sum(each.square().sum((0, 2)) for each in filters)
-    column_peak = torch.cat(peaks).amax(0)
-    column_peak = column_peak.clamp(min=column_peak.max() / 256)
+class NoiseModel:
+    """The squared error in the outputs of the layers that read one tensor, as a function of the
+    tensor's multiplier. Rounding errors are taken to be independent."""
 
-    def noise(multiplier: torch.Tensor) -> float:
-        """The output's squared error, up to a constant, if rounding errors are independent."""
-        span = (expected.high * multiplier).max() - (expected.low * multiplier).min()
-        from_inputs = (span / 255) ** 2 * (energy / multiplier**2).sum()
-        input_power = (statistics.mean_square * multiplier**2).sum()
-        steps = sum(
-            each.shape[2] * ((peak / multiplier).amax(1) / WEIGHT_MAX).square().sum()
-            for each, peak in zip(filters, peaks, strict=True)
-        )
-        return float(from_inputs + steps * input_power)
+    def __init__(
+        self, weights: Sequence[torch.Tensor], statistics: Statistics, per_row: bool
+    ) -> None:
+        self._range = statistics.typical_range() if per_row else statistics.range()
+        self._power = statistics.mean_square
+        filters = [weight.reshape(*weight.shape[:2], -1) for weight in weights]
+        self._peaks = torch.cat([each.abs().amax(2) for each in filters])
+        self._taps = torch.cat([torch.full(each.shape[:1], each.shape[2]) for each in filters])
+        self._energy = sum(each.square().sum((0, 2)) for each in filters)
 
-    candidates = [column_peak ** (1 - strength) / reach**strength for strength in _STRENGTHS]
-    best: torch.Tensor = min(candidates, key=noise)
-    worthwhile = noise(best) < _WORTHWHILE_NOISE_RATIO * noise(torch.ones_like(reach))
-    return best / best.median() if worthwhile else None
+    def best_multiplier(self) -> torch.Tensor | None:
+        reach, peak = torch.maximum(-self._range.low, self._range.high), self._peaks.amax(0)
+        if reach.max() == 0 or peak.max() == 0:
+            return None
+        reach, peak = (each.clamp(min=each.max() / _WIDEST_SPREAD) for each in (reach, peak))
+        best = min((peak ** (1 - each) / reach**each for each in _STRENGTHS), key=self._noise)
+        worthwhile = self._noise(best) < _WORTHWHILE_NOISE_RATIO * self._noise(torch.ones(()))
+        return best / best.median() if worthwhile else None
+
+    def input_snr_db(self, multiplier: torch.Tensor | None) -> float:
+        noise = self._input_noise(torch.ones(()) if multiplier is None else multiplier)
+        return float(10 * torch.log10((self._energy * self._power).sum() / noise))
+
+    def _noise(self, multiplier: torch.Tensor) -> float:
+        steps = (self._peaks / multiplier).amax(1) / WEIGHT_MAX
+        from_weights = (self._taps * steps**2).sum() / 12 * (self._power * multiplier**2).sum()
+        return float(self._input_noise(multiplier) + from_weights)
+
+    def _input_noise(self, multiplier: torch.Tensor) -> torch.Tensor:
+        span = (self._range.high * multiplier).max() - (self._range.low * multiplier).min()
+        return (span / 255) ** 2 / 12 * (self._energy / multiplier**2).sum()

@@ -1,16 +1,18 @@
 """Round each weight once, however many layers and graphs use it."""
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
 import torch
 
+from qcore._calibrate.priors import estimate_statistics
 from qcore._calibrate.statistics import Statistics
 from qcore._ir.graph import Graph, Node
 from qcore._ir.interpreter import folded_weight, has_constant_weight
 from qcore._ir.layers import Geometry, channel_axis
+from qcore._weights.inputs import always_dynamic, is_too_coarse
 from qcore._weights.quantized import QuantizedWeight, float_weight
-from qcore._weights.smoothing import choose_multiplier
+from qcore._weights.smoothing import NoiseModel
 
 
 def identity(weight: torch.Tensor) -> Hashable:
@@ -22,19 +24,16 @@ def quantizable_layers(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if has_constant_weight(node) and not node.float_reason]
 
 
-def per_row_layers(graph: Graph) -> set[Node]:
-    """Linears over tokens, whose ranges differ too much from row to row for one fixed scale."""
-    is_transformer = any(node.op in ("layer_norm", "rms_norm", "attention") for node in graph.nodes)
-    linears = (node for node in graph.nodes if node.op == "linear")
-    return {node for node in linears if is_transformer or len(node.shape) > 2}
-
-
 class WeightTable:
     """The int8 form of the weights of some graphs."""
 
     def __init__(self, graphs: Sequence[Graph], statistics: Mapping[Node, Statistics]) -> None:
-        self._statistics = statistics
+        estimates = (estimate_statistics(graph) for graph in graphs)
+        self._statistics = ChainMap(
+            {node: each for node, each in statistics.items() if each.count}, *estimates
+        )
         self._rounded: dict[Hashable, QuantizedWeight] = {}
+        self._dynamic: set[Node] = set()
         self._uses = Counter(
             identity(layer.args["weight"])
             for graph in graphs
@@ -65,6 +64,7 @@ class WeightTable:
         for original, node in zip(graph.nodes, result.nodes, strict=True):
             if original in layers:
                 node.args = self.quantized(original).args | {"input": node.args["input"]}
+                node.dynamic = original in self._dynamic
         return result
 
     def _input_statistics(self, layer: Node) -> Statistics | None:
@@ -72,23 +72,31 @@ class WeightTable:
         return found if found and found.usable and found.axis == channel_axis(layer) else None
 
     def _round_weights(self, graph: Graph) -> None:
-        per_row = per_row_layers(graph)
+        self._dynamic |= always_dynamic(graph)
         siblings = defaultdict(list)
         for layer in quantizable_layers(graph):
             siblings[layer.args["input"]].append(layer)
         for layers in siblings.values():
             # Readers of one tensor share a multiplier, so that it is rounded only once.
-            multiplier, inputs = None, self._input_statistics(layers[0])
             dense = [layer for layer in layers if Geometry.of(layer).groups == 1]
-            if inputs and dense and all(map(self._may_smooth, dense)):
-                weights = [folded_weight(layer) for layer in dense]
-                multiplier = choose_multiplier(weights, inputs, dense[0] in per_row)
+            multiplier = self._prepare_input(dense) if dense else None
             for layer in layers:
                 key = identity(layer.args["weight"])
                 if key not in self._rounded:
                     smoothing = multiplier if layer in dense else None
                     self._rounded[key] = QuantizedWeight.of(float_weight(layer), smoothing)
 
-    def _may_smooth(self, layer: Node) -> bool:
-        is_shared = self._uses[identity(layer.args["weight"])] > 1
-        return not is_shared and self._input_statistics(layer) is not None
+    def _prepare_input(self, layers: list[Node]) -> torch.Tensor | None:
+        """The multiplier for the tensor that these layers read. May make them dynamic."""
+        inputs = self._input_statistics(layers[0])
+        if not inputs or not all(map(self._input_statistics, layers)):
+            return None
+        weights = [folded_weight(layer) for layer in layers]
+        may_smooth = all(self._uses[identity(layer.args["weight"])] == 1 for layer in layers)
+        if layers[0] not in self._dynamic and layers[0].args["input"].range:
+            noise = NoiseModel(weights, inputs, per_row=False)
+            multiplier = noise.best_multiplier() if may_smooth else None
+            if not is_too_coarse(layers, noise, multiplier):
+                return multiplier
+            self._dynamic.update(layers)
+        return NoiseModel(weights, inputs, per_row=True).best_multiplier() if may_smooth else None

@@ -15,7 +15,8 @@ class BackendConfig:
     per_channel_ops: Collection[str] = ()
     """Those of `ops` whose inputs and output may have a scale and a zero point per channel.
 
-    For a layer this means its output, its operands and, if it is depthwise, its input.
+    For a layer this means its output, its operands and, if it is depthwise, its input. Any
+    operand, and any input or output of such an operation, may also be float.
     """
     activation_max: int = 255
     """Use 127 if the engine adds pairs of products in 16 bits on this CPU."""

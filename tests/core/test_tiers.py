@@ -1,0 +1,162 @@
+"""Calls that no graph can serve, and models that none can stand for, still get the right answer."""
+
+import copy
+import pickle
+from collections import namedtuple
+
+import pytest
+import torch
+from torch import nn
+
+import qcore
+from support.checks import assert_int8, assert_layers, assert_tracks, int8_patterns
+from support.models import Residual, batches, chain, mlp
+from support.processes import call_together
+
+Pair = namedtuple("Pair", "hidden extras")
+
+
+class Flexible(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.side = mlp(), nn.Linear(128, 64)
+
+    def forward(self, x, gain=1, *, use_side=False):
+        hidden = self.side(x) if use_side or x.shape[0] == 3 else self.body(x)
+        return Pair(hidden * gain, {"input": x})
+
+
+def float_kernels(function, *args, **kwargs):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function(*args, **kwargs)
+    return {"aten::addmm", "aten::mm", "aten::convolution"} & {e.name for e in profile.events()}
+
+
+def test_other_keywords_ranks_and_branches_run_in_int8(backend):
+    model, x = Flexible().eval(), torch.randn(8, 128)
+    q = qcore.quantize(model, backend=backend, calibration=batches(8, 128))
+
+    calls = [((x,), {}), ((), {"gain": 1, "x": x}), ((x, 2), {}), ((x,), {"use_side": True})]
+    calls += [((x[:3],), {}), ((x[0],), {}), ((x.view(2, 4, 128),), {})]
+    for args, kwargs in calls:
+        assert_tracks(q(*args, **kwargs), model(*args, **kwargs))
+        assert not float_kernels(q, *args, **kwargs)
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.calls = mlp(), 0
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        self.total += 1
+        return self.body(x) * self.calls + self.total
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_state_starts_where_the_model_stood_and_keeps_moving(calibrated):
+    model = Stateful().eval()
+    q = qcore.quantize(model, "onednn", calibration=batches(8, 128) if calibrated else None)
+
+    for x in batches(8, 128, count=3):
+        assert_tracks(q(x), model(x))
+    assert (q.calls, q.total) == (3, 3)
+    assert "linear+relu" in int8_patterns(q)
+
+
+def test_model_that_writes_to_its_input_still_does_and_calibration_data_is_spared():
+    model, data = chain(act=nn.ReLU(inplace=True), body=mlp()), batches(8, 128)
+    q = qcore.quantize(model, "onednn", calibration=data)
+    assert data[0].min() < 0
+
+    x = torch.randn(8, 128)
+    assert_tracks(q(x), model(x.clone()))
+    assert x.min() == 0
+    assert_int8(q)
+
+
+def test_hooks_keep_firing():
+    model, seen = chain(body=mlp(), act=nn.Tanh()), []
+    model.body.register_forward_hook(lambda module, args, output: seen.append(output) or -output)
+    q = qcore.quantize(model, "onednn", calibration=batches(8, 128))
+
+    x = torch.randn(8, 128)
+    seen.clear()
+    assert_tracks(q(x), model(x))
+    assert_tracks(*seen)
+    assert_int8(q)
+
+
+def test_bare_call_fuses_after_one_call():
+    model = chain(
+        body=Residual(), flatten=nn.Flatten(), head=nn.Linear(32 * 16, 64), act=nn.LeakyReLU()
+    )
+    q = qcore.quantize(model, backend="onednn")
+    assert_int8(q)
+
+    x = torch.randn(2, 32, 4, 4)
+    assert_tracks(q(x), model(x))
+    assert {"linear+leaky_relu", "conv2d+add+relu"} <= set(int8_patterns(q))
+    assert not float_kernels(q, x)
+
+
+def test_concurrent_first_calls_wait_for_one_capture(backend):
+    model, inputs = mlp(), [torch.randn(rows, 128) for rows in range(1, 7)]
+    q = qcore.quantize(model, backend=backend)
+
+    for x, outputs in zip(inputs, call_together([(q, x) for x in inputs]), strict=True):
+        assert_tracks(outputs[0], model(x))
+        assert all(torch.equal(output, q(x)) for output in outputs)
+
+
+def test_failed_first_call_can_be_followed_by_a_good_one():
+    model, x = mlp(), torch.randn(4, 128)
+    q = qcore.quantize(model, backend="onednn")
+    with pytest.raises(RuntimeError, match="shapes"):
+        q(x[:, :100])
+
+    for each in (copy.deepcopy(q), pickle.loads(pickle.dumps(q)), q):
+        assert_tracks(each(x), model(x))
+        assert int8_patterns(each) == ["linear", "linear+relu"]
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.enable_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+)
+def test_modes_of_the_caller_change_nothing(mode):
+    model, x = mlp(), torch.randn(4, 128, requires_grad=True)
+    with mode():
+        q = qcore.quantize(model, backend="onednn")
+        output = q(x)
+    assert_tracks(output, model(x))
+    assert torch.equal(output, q(x.detach()))
+    assert not output.requires_grad
+
+
+def test_graph_captured_on_one_sample_serves_any_batch_and_length():
+    model = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).eval()
+    q = qcore.quantize(model, backend="onednn", example_inputs=torch.randn(1, 5, 64))
+    (part,) = q._tiers.parts.values()
+    part.python = None
+
+    for shape in [(1, 1, 64), (3, 9, 64)]:
+        x = torch.randn(shape)
+        assert_tracks(q(x), model(x))
+    assert_layers(q, "int8", "linear1", "self_attn.out_proj")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda q: q.half(),
+        lambda q: q.load_state_dict(mlp().state_dict()),
+        lambda q: q.first.weight.mul_(2),
+    ],
+)
+def test_changes_that_could_not_reach_the_graph_are_refused(change):
+    q = qcore.quantize(mlp(), backend="onednn", calibration=batches(8, 128))
+    assert q.to("cpu").float().eval() is q
+    with pytest.raises(qcore.QcoreError):
+        change(q)

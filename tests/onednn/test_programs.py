@@ -1,0 +1,88 @@
+"""Whole networks become one native program, which gives the same on every path and thread count."""
+
+import copy
+import multiprocessing
+import platform
+
+import pytest
+import torch
+from torch import nn
+
+import qcore
+import qcore_onednn
+from qcore_onednn import _native
+from support.checks import assert_int8, assert_tracks
+from support.models import batches
+from support.networks import NETWORKS
+from support.processes import exit_with_comparison
+
+
+def quantized(name, calibrated=True):
+    torch.manual_seed(0)
+    build, shape = NETWORKS[name]
+    model, data = build().eval(), batches(*shape)
+    options = {"calibration": data} if calibrated else {"example_inputs": data[0]}
+    return model, qcore.quantize(model, backend="onednn", **options), torch.randn(shape)
+
+
+def torch_operators(q, x):
+    q(x)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        q(x)
+    return [event.name for event in profile.events()]
+
+
+@pytest.mark.parametrize("calibrated", [True, False], ids=["calibrated", "without_data"])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_network_is_one_program_with_one_answer(name, calibrated, monkeypatch):
+    model, q, x = quantized(name, calibrated)
+    output = q(x)
+    assert_tracks(output, model(x))
+    assert_int8(q)
+    assert torch_operators(q, x) == ["aten::empty_strided"]
+    assert torch.equal(q(x[1:]), output[1:])
+
+    monkeypatch.setattr("qcore_onednn.native.plan._CYCLES_PER_TASK", 1)
+    for kernels, threads in zip(_native.supported_kernels(), (2, 3, 16, 7), strict=False):
+        monkeypatch.setenv("QCORE_MAX_ISA", kernels.name)
+        torch.set_num_threads(threads)
+        assert qcore_onednn.instruction_set() == kernels.name
+        assert torch.equal(copy.deepcopy(q)(x), output)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN's int8 operators need x86")
+@pytest.mark.parametrize("calibrated", [True, False], ids=["calibrated", "without_data"])
+def test_library_side_gives_the_same(calibrated, monkeypatch):
+    _, native, x = quantized("inverted_residual", calibrated)
+    monkeypatch.setenv("QCORE_ONEDNN_KERNELS", "library")
+    q = copy.deepcopy(native)
+    assert_tracks(q(x), native(x))
+    assert "onednn::qconv_pointwise" in torch_operators(q, x)
+    assert not qcore_onednn.profile(q, x)
+
+
+@pytest.mark.parametrize("variable", ["QCORE_MAX_ISA", "QCORE_ONEDNN_KERNELS"])
+def test_misspelt_setting_is_refused(variable, monkeypatch):
+    monkeypatch.setenv(variable, "avx3")
+    with pytest.raises(qcore.QcoreError, match=variable):
+        qcore.quantize(nn.Linear(4, 4), backend="onednn")
+
+
+def test_profile_accounts_for_every_layer():
+    _, q, x = quantized("residual")
+    steps = [step for step in qcore_onednn.profile(q, x) if step.multiply_adds]
+    layers = [layer for layer in qcore.report(q).layers if layer.multiply_adds]
+    assert [(s.name, s.multiply_adds) for s in steps] == [(s.name, s.multiply_adds) for s in layers]
+    assert all(step.seconds > 0 for step in steps)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_worker_process_gives_the_same_after_threads_have_run(method):
+    torch.set_num_threads(2)
+    _, q, x = quantized("residual")
+    context = multiprocessing.get_context(method)
+    worker = context.Process(target=exit_with_comparison, args=(q, x, q(x).tolist()), daemon=True)
+    worker.start()
+    worker.join(120)
+    assert worker.exitcode == 0
