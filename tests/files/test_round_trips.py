@@ -11,7 +11,8 @@ from torch import nn
 from torch.nn import functional
 
 import qcore
-from support.files import Branching, reloaded
+from support.checks import assert_tracks
+from support.files import Branching, editing, reloaded
 from support.models import Residual, batches, chain, conv, convnet, mlp
 from support.processes import run_fresh
 
@@ -167,6 +168,16 @@ def test_siblings_still_share_their_smoothing(backend, path):
     left, right = (each.weight.weight.input_multiplier for each in (loaded.left, loaded.right))
     assert left is right is not None
     assert_same(loaded, q, data[0])
+
+
+def test_any_operator_can_read_an_int8_weight(backend, path):
+    model, tokens = chain(table=nn.Embedding(16, 16), head=nn.Linear(16, 16)), torch.arange(16)
+    model.table.weight = model.head.weight
+    qcore.save(qcore.quantize(model, backend, example_inputs=tokens), path)
+    with editing(path) as (document, _):
+        lookup, linear = document["parts"][""]["nodes"]
+        lookup["args"]["weight"] = linear["args"]["weight"]
+    assert_tracks(reloaded(qcore.load(path), path)(tokens), model(tokens))
 
 
 def test_saving_what_was_loaded_gives_the_same_bytes(path):

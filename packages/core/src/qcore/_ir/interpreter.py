@@ -8,7 +8,7 @@ import torch
 from qcore._ir import ops
 from qcore._ir.graph import Graph, Node, map_leaves
 from qcore._ir.layers import Geometry, along
-from qcore._weights.quantized import QuantizedWeight, float_weight
+from qcore._weights.quantized import QuantizedWeight, dequantized, float_weight
 
 Visitor = Callable[[Node, dict[str, Any], Any], Any]
 """Sees a node, its arguments and its result, and returns the result to go on with."""
@@ -36,7 +36,7 @@ def run(graph: Graph, inputs: Sequence[torch.Tensor], visit: Visitor | None = No
 def evaluate(node: Node, arguments: dict[str, Any]) -> Any:
     if has_constant_weight(node):
         return Geometry.of(node).apply(arguments["input"], folded_weight(node), arguments["bias"])
-    return ops.call(node.target, arguments)
+    return ops.call(node.target, map_leaves(dequantized, arguments))
 
 
 def has_constant_weight(node: Node) -> bool:

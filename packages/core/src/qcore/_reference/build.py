@@ -16,7 +16,7 @@ from qcore._reference.eligibility import Eligibility, is_operation, tensor_input
 from qcore._reference.grid import Grid
 from qcore._reference.modules import Epilogue, Layer, Operation, Quantize, Stage, tensor_parameters
 from qcore._reference.scales import Need, Plan, Scales
-from qcore._weights.quantized import WEIGHT_MAX, QuantizedWeight
+from qcore._weights.quantized import WEIGHT_MAX, QuantizedWeight, dequantized
 from qcore.plugins._config import BackendConfig
 
 
@@ -151,6 +151,7 @@ class _Builder:
         return written if written or need is Need.EITHER else self.scales.any_grid(source)
 
     def _read(self, value: Any, grid: Grid | None = None) -> Any:
+        value = dequantized(value)
         if isinstance(value, torch.Tensor):
             return self._graph.get_attr(self._attach("constant", value))
         if not isinstance(value, Node):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -46,6 +47,11 @@ class QuantizedWeight:
         if self.input_multiplier is not None:
             weight *= along(self.input_multiplier, 1, weight.dim())
         return weight
+
+
+def dequantized(argument: Any) -> Any:
+    """What an operator that runs in float is given for an argument."""
+    return argument.dequantize() if isinstance(argument, QuantizedWeight) else argument
 
 
 def float_weight(layer: Node) -> torch.Tensor:
