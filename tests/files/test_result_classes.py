@@ -28,8 +28,14 @@ class Fields:
         calls.append("__post_init__")
 
 
+class Watchful(type):
+    def __call__(cls, *args, **kwargs):
+        calls.append("__call__")
+        return super().__call__(*args, **kwargs)
+
+
 @dataclass
-class Output(OrderedDict):
+class Output(OrderedDict, metaclass=Watchful):
     """Both a dataclass and a mapping, as the results of transformers are."""
 
     logits: Any = None
