@@ -74,7 +74,6 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // Models often live until the interpreter exits.
 
   nb::enum_<Activation>(module, "Activation")
-      .value("none", Activation::none)
       .value("clamp", Activation::clamp)
       .value("leaky_relu", Activation::leaky_relu)
       .value("tanh", Activation::tanh)

@@ -46,7 +46,6 @@ struct RowScale {
 };
 
 enum class Activation {
-  none,
   clamp,
   leaky_relu,
   tanh,
@@ -61,12 +60,13 @@ enum class Activation {
 // What turns a kernel's float results into its output.
 struct Epilogue {
   Activation activation;
-  float alpha, beta;  // The bounds of a clamp, or the slope of leaky_relu.
+  float alpha, beta;  // The bounds of a clamp, which may be infinite, or the slope of leaky_relu.
   Matrix operand;
   bool multiplies;    // By the operand, rather than adding it.
   bool operand_last;  // After the activation.
   Matrix output;
   QCORE_FIELDS(activation, alpha, beta, operand, multiplies, operand_last, output)
+  bool only_clamps() const { return activation == Activation::clamp; }
 };
 
 // What turns a layer's integer sums into floats: (sum + offset) * scale + bias.

@@ -4,7 +4,7 @@
 #include <immintrin.h>
 
 #define QCORE_LANES 8
-#include "isa/unmasked.h"
+#include "isa/emulated.h"
 
 namespace qcore::QCORE_ISA {
 

@@ -1,4 +1,4 @@
-// AVX-512 with VNNI. portable.h says what each function does.
+// AVX-512 with VNNI. portable.h and emulated.h say what each function does.
 #pragma once
 
 // gcc 12 warns about the undefined vectors inside its own intrinsics.
@@ -31,6 +31,15 @@ QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {
 
 QCORE_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 QCORE_INLINE Ints round_to_ints(Floats values) { return (Ints)_mm512_cvtps_epi32(values); }
+
+QCORE_INLINE Exponent split_exponent(Floats x) {
+  constexpr int kNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+  return {_mm512_roundscale_ps(x, kNearest), _mm512_reduce_ps(x, kNearest)};
+}
+
+QCORE_INLINE Floats times_power_of_two(Floats x, Floats whole) {
+  return _mm512_scalef_ps(x, whole);
+}
 
 QCORE_INLINE Ints widen(const uint8_t* bytes) {
   return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(bytes));

@@ -2,7 +2,7 @@
 #pragma once
 
 #define QCORE_LANES 4
-#include "isa/unmasked.h"
+#include "isa/emulated.h"
 
 namespace qcore::QCORE_ISA {
 

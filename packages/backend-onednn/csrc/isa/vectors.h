@@ -18,6 +18,10 @@ typedef float Floats __attribute__((vector_size(kVectorBytes)));
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
 typedef uint8_t Bytes __attribute__((vector_size(kVectorBytes)));
 
+struct Exponent {
+  Floats whole, fraction;
+};
+
 template <class T>
 QCORE_INLINE T load(const void* source) {
   T value;

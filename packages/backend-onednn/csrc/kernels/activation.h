@@ -13,21 +13,18 @@ QCORE_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   return result;
 }
 
-// Two to the power of x, with a relative error under 4e-6. Needs |x| <= 126.
-QCORE_INLINE Floats exp2_bounded(Floats x) {
-  // Adding this leaves the nearest whole number, plus the exponent's bias, in the low bits.
-  const Floats rounder = splat(0x1.8p23f + 127), shifted = x + rounder;
-  const Floats fraction = x - (shifted - rounder);
-  const Floats power = (Floats)((Ints)shifted << 23);
-  return power *
-         polynomial(fraction, 9.5701e-3f, 5.591786e-2f, 0.24024744f, 0.6931218f, 0.99999926f);
+// With a relative error of about 1e-4.
+QCORE_INLINE Floats exp2(Floats x) {
+  const auto [whole, fraction] = split_exponent(x);
+  return times_power_of_two(polynomial(fraction, 5.500893e-2f, 0.24221096f, 0.69328293f, 1.0f),
+                            whole);
 }
 
 constexpr float kLog2E = 1.44269504f;
 
 // numerator / (1 + 2^exponent)
 QCORE_INLINE Floats logistic(Floats numerator, Floats exponent) {
-  return numerator / (1.0f + exp2_bounded(clamp(exponent, -60, 60)));
+  return numerator / (1.0f + exp2(exponent));
 }
 
 template <Activation kKind>
@@ -53,7 +50,15 @@ QCORE_INLINE Floats activate(Floats x, float alpha, float beta) {
   }
   if constexpr (kKind == gelu_tanh)
     return logistic(x, x * polynomial(x * x, -0.10294324f, -2.3022082f));
-  return x;
+}
+
+[[gnu::noinline]] inline void activate(const Epilogue& epilogue, Floats* values, Size count) {
+  const float alpha = epilogue.alpha, beta = epilogue.beta;
+  with_constant<0, int(Activation::gelu_tanh)>(int(epilogue.activation), [&](auto kind) {
+    constexpr auto kKind = static_cast<Activation>(decltype(kind)::value);
+    _Pragma("GCC unroll 2") for (Size i = 0; i < count; ++i) values[i] =
+        activate<kKind>(values[i], alpha, beta);
+  });
 }
 
 }  // namespace qcore::QCORE_ISA

@@ -11,6 +11,8 @@
 
 namespace qcore::QCORE_ISA {
 
+constexpr float kInfinity = __builtin_inff();
+
 // If `a` is NaN, so is the result.
 template <class T>
 QCORE_INLINE T min(T a, T b) {
@@ -101,32 +103,10 @@ QCORE_INLINE T* row_of(const Task& task, const Matrix& matrix, Size row) {
   return address<T>(task, {matrix.data.base, matrix.data.offset + row * matrix.stride});
 }
 
-// Reads up to a vector of columns of a matrix, as floats.
-template <bool kBytes>
-class ColumnReader {
- public:
-  QCORE_INLINE ColumnReader(const Task& task, const Matrix& matrix, Size column, Size count)
-      : data_(address(task, matrix.data) + column * (kBytes ? 1 : 4)),
-        stride_(matrix.stride),
-        count_(count) {
-    if constexpr (kBytes) {
-      scale_ = load<Floats>(matrix.grid.scale + column);
-      shift_ = -load<Floats>(matrix.grid.zero_point + column) * scale_;
-    }
-  }
-
-  QCORE_INLINE Floats at_offset(Size bytes) const {
-    if constexpr (kBytes) return fma(to_floats(widen(data_ + bytes)), scale_, shift_);
-    return load_floats(data_ + bytes, count_);
-  }
-
-  QCORE_INLINE Floats operator()(Size row) const { return at_offset(row * stride_); }
-
- private:
-  const uint8_t* data_;
-  Size stride_, count_;
-  Floats scale_{}, shift_{};
-};
+template <int kVectors>
+QCORE_INLINE Bytes narrow(const Ints (&steps)[kVectors]) {
+  return narrow(steps[0], steps[1 % kVectors], steps[2 % kVectors], steps[3 % kVectors]);
+}
 
 QCORE_INLINE Ints round_to_steps(Floats values, Floats inverse_scale, Floats zero_point) {
   return round_to_ints(clamp(fma(values, inverse_scale, zero_point), 0, 255));

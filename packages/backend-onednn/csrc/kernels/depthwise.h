@@ -8,39 +8,38 @@
 
 namespace qcore::QCORE_ISA {
 
-constexpr int kBlockVectors = 4;
-constexpr int kBlockChannels = kBlockVectors * kLanes;
-
 // A block of channels of one sample.
 struct Channels {
   Span columns;
   const int8_t* weights;
   Bytes zero;
   Ints offset[kBlockVectors];
-  Floats scale[kBlockVectors], bias[kBlockVectors];
+  alignas(Floats) float scale[kBlockColumns];
+  const float* bias;
 };
 
 inline Channels channels_of(const Task& task, const Depthwise& conv, Size sample, Size block) {
-  const Size first = block * kBlockChannels, padded = round_up(conv.channels, kBlockChannels);
+  const Size first = block * kBlockColumns, padded = round_up(conv.channels, kBlockColumns);
   Channels channels;
-  channels.columns = {first, min(first + kBlockChannels, conv.channels)};
+  channels.columns = {first, min(first + kBlockColumns, conv.channels)};
   channels.weights = conv.weights + first * 4 * conv.band * conv.quads * conv.x.kernel;
+  channels.bias = conv.rescale.bias + first;
   Ints zeros[kBlockVectors];
   for (int v = 0; v < kBlockVectors; ++v) {
     const Size column = first + v * kLanes;
     channels.offset[v] = load<Ints>(conv.rescale.offset + column);
-    channels.scale[v] = load<Floats>(conv.rescale.scale + column);
-    channels.bias[v] = load<Floats>(conv.rescale.bias + column);
+    Floats scale = load<Floats>(conv.rescale.scale + column);
     if (conv.input_scales) {
       const float* found = address<float>(task, conv.input_scales) + 2 * padded * sample + column;
       zeros[v] = round_to_ints(load<Floats>(found + padded));
       channels.offset[v] *= zeros[v];
-      channels.scale[v] *= load<Floats>(found);
+      scale *= load<Floats>(found);
     } else {
       zeros[v] = round_to_ints(load<Floats>(conv.input.grid.zero_point + column));
     }
+    store(channels.scale + v * kLanes, scale);
   }
-  channels.zero = narrow(zeros[0], zeros[1], zeros[2], zeros[3]);
+  channels.zero = narrow(zeros);
   return channels;
 }
 
@@ -158,7 +157,8 @@ template <int kVectors>
 [[gnu::noinline]] void filter_lines(Task& task, const Depthwise& conv, const Channels& channels,
                                     Size sample, Span lines) {
   Ints* const staged = reinterpret_cast<Ints*>(task.scratch);
-  Ints* const buffer = staged + conv.quads * conv.x.padded * kVectors;
+  Floats* const buffer = reinterpret_cast<Floats*>(staged + conv.quads * conv.x.padded * kVectors);
+  Size buffered = 0;
   for (Size top = lines.begin; top < lines.end; top += conv.band) {
     interleave_band<kVectors>(task, conv, channels, sample, top, staged);
     const Size height = min(conv.band, lines.end - top), width = conv.x.output;
@@ -173,30 +173,22 @@ template <int kVectors>
                              [&](Size x, const Ints(&sums)[kVectors])
                                  QCORE_LAMBDA { writer.template write<false>(x, sums); });
       } else {
-        Ints* const target = buffer + line * width * kVectors;
+        const auto rescale = Affine<kVectors>::of(channels.scale, channels.bias, 0);
+        Floats* const target = buffer + buffered * kVectors;
         filter_row<kVectors>(conv, channels, filter, staged,
                              [&](Size x, const Ints(&sums)[kVectors]) QCORE_LAMBDA {
                                QCORE_UNROLL
                                for (int v = 0; v < kVectors; ++v)
-                                 target[x * kVectors + v] = sums[v];
+                                 target[x * kVectors + v] = rescale(v, to_floats(sums[v]));
                              });
+        buffered += width;
+        if (buffered >= kBlockRows || top + line + 1 == lines.end) {
+          const Size end = first_row + (line + 1) * width;
+          finish<kVectors>(task, conv.epilogue, {{end - buffered, end}, channels.columns}, buffer,
+                           false);
+          buffered = 0;
+        }
       }
-    }
-    if (!conv.rescale.low) {
-      // These tables hold the block alone, and `write_sums` indexes them by column.
-      const auto table = [&](const Floats* values) {
-        return reinterpret_cast<const float*>(reinterpret_cast<uintptr_t>(values) -
-                                              4 * channels.columns.begin);
-      };
-      const Rescale rescale{conv.rescale.offset,
-                            table(channels.scale),
-                            table(channels.bias),
-                            nullptr,
-                            nullptr,
-                            nullptr};
-      write_sums(task, rescale, conv.epilogue,
-                 {{first_row, first_row + height * width}, channels.columns}, buffer, kVectors,
-                 nullptr);
     }
   }
 }
@@ -204,7 +196,7 @@ template <int kVectors>
 inline void run(const Depthwise& conv, Task& task) {
   const Span lines =
       share(conv.batch * conv.y.output, task.index / conv.column_parts, conv.row_parts);
-  const Span blocks = share(ceil_div(conv.channels, kBlockChannels), task.index % conv.column_parts,
+  const Span blocks = share(ceil_div(conv.channels, kBlockColumns), task.index % conv.column_parts,
                             conv.column_parts);
   // Enough lines at a time to pay for the set-up of a block, and few enough to stay in the cache.
   const Size most_lines = round_up(ceil_div(256, conv.x.output), conv.band);

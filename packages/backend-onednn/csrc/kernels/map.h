@@ -5,25 +5,49 @@
 
 namespace qcore::QCORE_ISA {
 
+template <int kVectors, bool kBytes>
+void map_block(const Map& map, const Epilogue& epilogue, Task& task, Block block,
+               Rows<kVectors, kBytes> source) {
+  const Size column = block.columns.begin;
+  auto affine = Affine<kVectors>::dequantizing(map.input.grid, column)
+                    .then(Affine<kVectors>::of(map.scale, map.bias, column));
+  const bool is_gate = epilogue.multiplies && !epilogue.operand.stride && !epilogue.operand_last;
+  if (!epilogue.only_clamps() || (epilogue.operand.data && !is_gate)) {
+    Floats values[kBlockRows * kVectors];
+    for (Size row = 0; row < block.rows.size(); ++row) {
+      QCORE_UNROLL
+      for (int v = 0; v < kVectors; ++v) values[row * kVectors + v] = affine(v, source(row, v));
+    }
+    return finish<kVectors>(task, epilogue, block, values, !kBytes);
+  }
+  // What is left is one factor and one shift per column, which takes a single pass.
+  if (is_gate) {
+    auto gate = Affine<kVectors>::of(nullptr, nullptr, 0);
+    combine<kVectors>(task, epilogue, {{0, 1}, block.columns}, gate.factor);
+    FiniteCheck check;
+    for (const Floats& factor : gate.factor) check.add(factor);
+    check.report(task);
+    affine = affine.then(gate);
+  }
+  write_block<kVectors, !kBytes>(task, epilogue.output, block, source, affine, epilogue.alpha,
+                                 epilogue.beta);
+}
+
 inline void run(const Map& map, Task& task) {
   const Span rows = share(map.rows, task);
-  // The epilogue walks down columns, so a block must fit the first-level cache.
-  const Size block_rows = max<Size>(8, 2048 / map.columns);
   Epilogue epilogue = map.epilogue;
-  for (Size row = rows.begin; row < rows.end;) {
-    Block block{{row, min(row + block_rows, rows.end)}, {0, map.columns}};
+  for (Span run{rows.begin, rows.end}; run.begin < rows.end; run = {run.end, rows.end}) {
     if (map.rows_per_operand) {
-      const Size shared = row / map.rows_per_operand;
-      block.rows.end = min(block.rows.end, (shared + 1) * map.rows_per_operand);
+      const Size shared = run.begin / map.rows_per_operand;
+      run.end = min(run.end, (shared + 1) * map.rows_per_operand);
       epilogue.operand.data.offset =
           map.epilogue.operand.data.offset + shared * map.epilogue.operand.stride;
       epilogue.operand.stride = 0;
     }
-    with_constant<0, 1>(map.input.is_bytes(), [&](auto is_bytes) {
-      write_block(task, epilogue, block,
-                  MatrixSource<is_bytes>{task, map.input, map.scale, map.bias});
+    for_each_block(run, map.columns, [&](auto vectors, Block block) {
+      with_rows<vectors>(task, map.input, block,
+                         [&](auto source) { map_block(map, epilogue, task, block, source); });
     });
-    row = block.rows.end;
   }
 }
 

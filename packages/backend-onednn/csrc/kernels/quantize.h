@@ -70,7 +70,7 @@ QCORE_INLINE void store_steps(uint8_t* target, Size columns, Steps steps_at) {
     Ints steps[4];
     QCORE_UNROLL
     for (int v = 0; v < 4; ++v) steps[v] = round_to_ints(steps_at(column + v * kLanes, kLanes));
-    store(target + column, narrow(steps[0], steps[1], steps[2], steps[3]));
+    store(target + column, narrow(steps));
   }
   for_each_vector(columns - column, [&](Size rest, Size count) QCORE_LAMBDA {
     store_narrow(target + column + rest,

@@ -41,8 +41,11 @@ inline void reduce_floats(const Reduce& step, Task& task, Span rows, Size part) 
   for (Size top = rows.begin; top < rows.end; top += 8) {
     const Size bottom = min(top + 8, rows.end);
     for (Size v = 0; v < vectors; ++v) {
-      const ColumnReader<false> read(task, step.input, v * kLanes,
-                                     min<Size>(kLanes, columns - v * kLanes));
+      const auto read = [source = address(task, step.input.data) + v * kVectorBytes,
+                         stride = step.input.stride,
+                         count = min<Size>(kLanes, columns - v * kLanes)](Size row) {
+        return load_floats(source + row * stride, count);
+      };
       Floats low = first[v], high = second[v];
       if (step.finds_bounds) {
         for (Size row = top; row < bottom; ++row) {

@@ -36,7 +36,7 @@ void select_line(const Resample& step, Task& task, Size sample, Size y, Span xs,
         if constexpr (kBytes) {
           largest = Bytes{};
         } else {
-          largest = splat(-__builtin_inff());
+          largest = splat(-kInfinity);
         }
       }
       for (Size line = lines.begin; line < lines.end; ++line) {
@@ -55,42 +55,47 @@ void select_line(const Resample& step, Task& task, Size sample, Size y, Span xs,
   }
 }
 
-template <bool kBytes>
-void average_line(const Resample& step, Task& task, Size sample, Size y, Span xs, Size row) {
+template <int kVectors, bool kBytes>
+void average_block(const Resample& step, Task& task, Size sample, Size y, Size first_x, Block block,
+                   Rows<kVectors, kBytes> image) {
+  const auto dequantize = Affine<kVectors>::dequantizing(step.input.grid, block.columns.begin);
   const Span lines = taps_of(step.y, y);
-  const Size vectors = ceil_div(step.columns, kLanes);
-  Floats* const results = reinterpret_cast<Floats*>(task.scratch);
-  for (Size v = 0; v < vectors; ++v) {
-    const ColumnReader<kBytes> read(task, step.input, v * kLanes,
-                                    min<Size>(kLanes, step.columns - v * kLanes));
-    for (Size x = xs.begin; x < xs.end; ++x) {
-      const Span taps = taps_of(step.x, x);
-      Floats total{};
-      for (Size line = lines.begin; line < lines.end; ++line) {
-        const Size offset = sample * step.sample_stride + step.y.offsets[line];
-        Floats sum{};
-        for (Size tap = taps.begin; tap < taps.end; ++tap) {
-          sum = fma(read.at_offset(offset + step.x.offsets[tap]), splat(step.x.weights[tap]), sum);
-        }
-        total = fma(sum, splat(step.y.weights[line]), total);
+  Floats values[kBlockRows][kVectors];
+  for (Size x = 0; x < block.rows.size(); ++x) {
+    const Span taps = taps_of(step.x, first_x + x);
+    Floats sums[kVectors]{};
+    for (Size line = lines.begin; line < lines.end; ++line) {
+      for (Size tap = taps.begin; tap < taps.end; ++tap) {
+        const Size offset =
+            sample * step.sample_stride + step.y.offsets[line] + step.x.offsets[tap];
+        const Floats weight = splat(step.y.weights[line] * step.x.weights[tap]);
+        QCORE_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          sums[v] = fma(dequantize(v, image.at_offset(offset, v)), weight, sums[v]);
       }
-      results[(x - xs.begin) * vectors + v] = total;
     }
+    QCORE_UNROLL
+    for (int v = 0; v < kVectors; ++v) values[x][v] = sums[v];
   }
-  write_floats(task, step.epilogue, {{row, row + xs.size()}, {0, step.columns}}, results,
-               vectors * kVectorBytes);
+  finish<kVectors>(task, step.epilogue, block, values[0], !kBytes);
 }
 
-constexpr Size kResampledPixels = 32;
+inline void average_line(const Resample& step, Task& task, Size sample, Size y, Span xs, Size row) {
+  for_each_block({row, row + xs.size()}, step.columns, [&](auto vectors, Block block) {
+    with_rows<vectors>(task, step.input, {{0, 0}, block.columns}, [&](auto image) {
+      average_block(step, task, sample, y, xs.begin + block.rows.begin - row, block, image);
+    });
+  });
+}
 
 inline void run(const Resample& step, Task& task) {
   const Span rows = share(step.batch * step.y.count * step.x.count, task);
   const auto resample = step.y.weights
-                            ? (step.input.is_bytes() ? average_line<true> : average_line<false>)
+                            ? average_line
                             : (step.input.is_bytes() ? select_line<true> : select_line<false>);
   for (Size row = rows.begin; row < rows.end;) {
     const Size line = row / step.x.count, x = row % step.x.count;
-    const Size width = min(min(step.x.count - x, rows.end - row), kResampledPixels);
+    const Size width = min(step.x.count - x, rows.end - row);
     resample(step, task, line / step.y.count, line % step.y.count, {x, x + width}, row);
     row += width;
   }

@@ -1,10 +1,15 @@
-// From a layer's integer sums to its output: in registers if Python could fold the epilogue into
-// the scales, and otherwise through a buffer.
+// From a layer's integer sums to uint8 in registers, for an epilogue that folds into the scales.
 #pragma once
 
 #include "kernels/epilogue.h"
 
 namespace qcore::QCORE_ISA {
+
+template <int kVectors>
+QCORE_INLINE Affine<kVectors> rescaling(const Rescale& rescale, Size column) {
+  if (!rescale.scale || !rescale.bias) __builtin_unreachable();
+  return Affine<kVectors>::of(rescale.scale, rescale.bias, column);
+}
 
 template <int kVectors>
 class FoldedWriter {
@@ -18,13 +23,8 @@ class FoldedWriter {
         operand_stride_(epilogue.operand.stride),
         columns_(columns),
         low_(load<Bytes>(rescale.low + columns.begin)),
-        high_(load<Bytes>(rescale.high + columns.begin)) {
-    QCORE_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      scale_[v] = load<Floats>(rescale.scale + columns.begin + v * kLanes);
-      bias_[v] = load<Floats>(rescale.bias + columns.begin + v * kLanes);
-    }
-  }
+        high_(load<Bytes>(rescale.high + columns.begin)),
+        to_steps_(rescaling<kVectors>(rescale, columns.begin)) {}
 
   // Writes the row that lies `index` after the first.
   template <bool kHasOperand>
@@ -32,7 +32,7 @@ class FoldedWriter {
     Ints steps[kVectors];
     QCORE_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      Floats value = fma(to_floats(sums[v]), scale_[v], bias_[v]);
+      Floats value = to_steps_(v, to_floats(sums[v]));
       if constexpr (kHasOperand) {
         const Size column = columns_.begin + v * kLanes;
         const Floats operand = to_floats(widen(operand_ + index * operand_stride_ + column));
@@ -40,9 +40,7 @@ class FoldedWriter {
       }
       steps[v] = round_to_ints(value);
     }
-    const Bytes bytes =
-        narrow(steps[0], steps[1 % kVectors], steps[2 % kVectors], steps[3 % kVectors]);
-    store_bytes<kVectors * kLanes>(target_ + index * stride_, min(max(bytes, low_), high_),
+    store_bytes<kVectors * kLanes>(target_ + index * stride_, min(max(narrow(steps), low_), high_),
                                    columns_.size());
   }
 
@@ -53,41 +51,7 @@ class FoldedWriter {
   Size stride_, operand_stride_;
   Span columns_;
   Bytes low_, high_;
-  Floats scale_[kVectors], bias_[kVectors];
+  Affine<kVectors> to_steps_;
 };
-
-// A source for `write_block`: rows of `vectors` vectors of sums.
-template <bool kRowScales>
-struct SumSource {
-  static constexpr bool kMayBeNonFinite = false;
-  const Rescale& rescale;
-  const Ints* sums;
-  Size vectors;
-  Block block;
-  const RowScale* row_scales;  // From the block's first row on.
-
-  QCORE_INLINE auto operator()(Size column, Size) const {
-    const Ints offset = load<Ints>(rescale.offset + column);
-    const Floats scale = load<Floats>(rescale.scale + column),
-                 bias = load<Floats>(rescale.bias + column);
-    return [=, first = sums + (column - block.columns.begin) / kLanes, stride = vectors,
-            top = block.rows.begin, scales = row_scales](Size row) QCORE_LAMBDA {
-      const Ints sum = first[(row - top) * stride];
-      if constexpr (!kRowScales) return fma(to_floats(sum), scale, bias);
-      const RowScale& input = scales[row - top];
-      return fma(to_floats(sum + offset * input.zero_point), scale * input.scale, bias);
-    };
-  }
-};
-
-[[gnu::noinline]] inline void write_sums(Task& task, const Rescale& rescale,
-                                         const Epilogue& epilogue, Block block, const Ints* sums,
-                                         Size vectors, const RowScale* row_scales) {
-  if (row_scales) {
-    write_block(task, epilogue, block, SumSource<true>{rescale, sums, vectors, block, row_scales});
-  } else {
-    write_block(task, epilogue, block, SumSource<false>{rescale, sums, vectors, block, nullptr});
-  }
-}
 
 }  // namespace qcore::QCORE_ISA

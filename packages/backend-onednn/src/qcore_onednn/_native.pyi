@@ -3,7 +3,6 @@ from collections.abc import Sequence
 from typing import Any
 
 class Activation(enum.Enum):
-    none = ...
     clamp = ...
 
 class Kernels:

@@ -13,7 +13,7 @@ from qcore_onednn.native.values import Access, Memory
 T = TypeVar("T")
 
 # Handing work to another core costs about this much.
-_CYCLES_PER_TASK = 3000
+_CYCLES_PER_TASK = 1500
 
 
 @dataclass

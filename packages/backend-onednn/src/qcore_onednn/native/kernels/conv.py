@@ -16,7 +16,7 @@ _ROW_MULTIPLE = 24
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 320 << 10
 # Rough rates per cycle, which only have to rank the ways of sharing a layer among threads.
-_WEIGHT_BYTES_PER_CYCLE = 24
+_WEIGHT_BYTES_PER_CYCLE = 100
 _CROSSING_BYTES_PER_CYCLE = 12
 
 

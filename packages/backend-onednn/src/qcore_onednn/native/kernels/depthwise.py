@@ -15,6 +15,8 @@ from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.tables import Table, select_channels
 from qcore_onednn.native.values import Value
 
+_BUFFERED_ROWS = 32  # kBlockRows in csrc/kernels/epilogue.h
+
 
 class Depthwise(LayerKernel):
     folds_operand = False
@@ -61,7 +63,7 @@ class Depthwise(LayerKernel):
             shape=(target.rows, target.columns, taps),
             scratch_bytes=4
             * self._block
-            * (self._quads * job.x.padded + self._band * job.x.output),
+            * (self._quads * job.x.padded + job.x.output + _BUFFERED_ROWS),
             multiply_adds=target.rows * self.weight.numel(),
         )
 

@@ -18,7 +18,7 @@ _CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 class Finish:
     """At most one activation and one operand, in either order."""
 
-    activation: Activation = Activation.none
+    activation: Activation = Activation.clamp
     alpha: float = -math.inf
     beta: float = math.inf
     arithmetic: str | None = None
@@ -62,7 +62,7 @@ class Finish:
 
     def folded(self, scale: torch.Tensor, bias: torch.Tensor, largest_sum: int) -> Fields | None:
         """Tables with which a layer does all of this in registers, if there are such."""
-        is_linear = self.activation in (Activation.none, Activation.clamp)
+        is_linear = self.activation is Activation.clamp
         adds_bytes = self.arithmetic == "add" and self.operand and not self.operand_last
         if not self.output or not is_linear or (self.arithmetic and not adds_bytes):
             return None

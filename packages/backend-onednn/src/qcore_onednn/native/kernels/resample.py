@@ -16,8 +16,6 @@ from qcore_onednn.native.kernels.taps import Taps
 from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.values import Matrix, Value
 
-_BUFFERED_PIXELS = 32  # kResampledPixels in csrc/kernels/resample.h
-
 
 def resample(operation: Operation) -> Callable[..., Value]:
     finish, (grid,) = Finish.after(operation.epilogue), operation.inputs
@@ -71,7 +69,6 @@ def add_step(
         reads=[source.anywhere()],
         writes=[target.by_rows()],
         shape=shape,
-        scratch_bytes=_BUFFERED_PIXELS * 4 * (source.columns + plan.kernels.lanes),
     )
     return target.value
 

@@ -1,4 +1,4 @@
-// Partial loads and stores for instruction sets without byte masks.
+// What AVX-512 has instructions for, written out for the other sets.
 #pragma once
 
 #include "isa/vectors.h"
@@ -21,6 +21,19 @@ QCORE_INLINE void store_bytes(void* target, Bytes values, Size count) {
     const Bytes spilled = values;  // A copy, so that the usual case stays in a register.
     std::memcpy(target, &spilled, count);
   }
+}
+
+// The nearest whole number, in the form that `times_power_of_two` takes, and what is left.
+QCORE_INLINE Exponent split_exponent(Floats x) {
+  x = x < -100.0f ? Floats{} - 100 : x;
+  x = x > 100.0f ? Floats{} + 100 : x;
+  // Adding this leaves the whole number, plus the exponent's bias, in the low bits.
+  const Floats rounder = Floats{} + (0x1.8p23f + 127), shifted = x + rounder;
+  return {shifted, x - (shifted - rounder)};
+}
+
+QCORE_INLINE Floats times_power_of_two(Floats x, Floats whole) {
+  return x * (Floats)(((Ints)whole & 255) << 23);
 }
 
 // The first `kCount` bytes of each lane, moved together.
