@@ -1,0 +1,1 @@
+"""qcore's fbgemm backend: torch's FBGEMM operators."""

@@ -1,0 +1,1 @@
+"""qcore's qnnpack backend: torch's QNNPACK operators."""
