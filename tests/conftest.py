@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 FIRST_PARTY = ("onednn", "fbgemm", "qnnpack")
 
 
-@pytest.fixture(params=os.environ.get("QCORE_BACKENDS", ",".join(FIRST_PARTY[:1])).split(","))
+@pytest.fixture(params=os.environ.get("QCORE_BACKENDS", ",".join(FIRST_PARTY)).split(","))
 def backend(request):
     status = qcore.backends()[request.param]
     if not status.usable and "cannot run here" in status.reason:
