@@ -92,6 +92,7 @@ def test_bad_node(saved, operator, changes, message):
         ("relu", {"x=print(1),y": 1}, "takes no argument"),
         ("relu", {"input": {"type": "node", "index": 50}}, "no earlier node 50"),
         ("relu", {"input": "x0"}, "is not of type Tensor"),
+        ("conv2d", {"weight": 1}, "is not of type Tensor"),
         ("conv2d", {"stride": [0, 1]}, "stride is out of range"),
         ("conv2d", {"stride": [1, 1, 1]}, "stride is out of range"),
         ("conv2d", {"stride": [2, 2]}, "does not follow from its options"),

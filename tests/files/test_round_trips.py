@@ -65,7 +65,7 @@ def test_every_kind_of_argument_survives(path):
         def forward(self, tokens, floor=-math.inf):
             y = functional.gelu(self.layer(self.table(tokens)), approximate="tanh")
             keep = torch.ones(y.shape[1], y.shape[1], dtype=torch.bool, device="cpu").tril()
-            scores = (y @ y.mT).masked_fill(~keep, floor)
+            scores = (1 - y @ y.mT * 2 / y.shape[1] + 1).masked_fill(~keep, floor)
             zeros = torch.zeros_like(y, memory_format=torch.contiguous_format)
             return scores, y.clamp(min=0.5).double(), zeros, y.max(1)[1], y.shape[1] // 2, math.inf
 

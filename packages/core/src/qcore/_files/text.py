@@ -28,6 +28,7 @@ def parse(text: str) -> Document:
             raise NewerFormatError(version)
         require(version == VERSION, "it states no known format version")
         _check_nesting(data)
+        json.dumps(data, ensure_ascii=False).encode()  # JSON's escapes can spell invalid Unicode.
         return msgspec.convert(data, Document)
     except RecursionError:
         raise FormatError(_TOO_DEEP) from None

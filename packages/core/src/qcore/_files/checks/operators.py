@@ -19,12 +19,14 @@ class _Sort(enum.Enum):
     NOTHING = "nothing"
 
 
-# Keyed by the kinds of ATen's types. Export passes numbers for tensors too, as in `x + 1`.
-_NUMBER_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("IntType", "SymIntType", "BoolType", "SymBoolType"), int),
-    **dict.fromkeys(("FloatType", "SymFloatType", "NumberType", "TensorType"), int | float),
+# Keyed by the kinds of ATen's types.
+_NUMBER_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("BoolType", "SymBoolType"), (bool,)),
+    **dict.fromkeys(("IntType", "SymIntType"), (int,)),
+    **dict.fromkeys(("FloatType", "SymFloatType"), (int, float)),
+    "NumberType": (bool, int, float),
 }
-_OTHER_TYPES: dict[str, Any] = {
+_OTHER_TYPES: dict[str, type] = {
     "StringType": str,
     "ScalarTypeType": torch.dtype,
     "LayoutType": torch.layout,
@@ -36,7 +38,7 @@ _OTHER_TYPES: dict[str, Any] = {
 def check_call(node: Node) -> None:
     """`node.args` lacks the arguments that are at their default."""
     target = node.target
-    sort = _result_sort(target) if target.isascii() and is_allowed(target) else None
+    sort = _result_sort(target) if is_allowed(target) else None
     require(sort, f"the operator {target!r} is not allowed")
     require((node.dtype is not None) == (sort is _Sort.TENSOR), "its dtype misstates its result")
     if target in ops.PYTHON_FUNCTIONS:
@@ -47,7 +49,9 @@ def check_call(node: Node) -> None:
         require(name in parameters, f"{target} takes no argument {name!r}")
     for name, parameter in parameters.items():
         if name in node.args:
-            fits = _fits(node.args[name], parameter.real_type)  # type: ignore[attr-defined]
+            value = node.args[name]
+            fits = _fits(value, parameter.real_type)  # type: ignore[attr-defined]
+            fits = fits or _is_wrapped_number(value, target, parameter)
             require(fits, f"the argument {name!r} of {target} is not of type {parameter.type}")
         else:
             require(parameter.has_default_value(), f"{target} lacks its argument {name!r}")
@@ -88,7 +92,13 @@ def _fits(value: Any, expected: Any) -> bool:
         return bool(kind == "TensorType")
     if isinstance(value, Node):
         return _sort_of(value) is _Sort.NUMBER and kind in _NUMBER_TYPES
-    return isinstance(value, _NUMBER_TYPES.get(kind) or _OTHER_TYPES.get(kind, ()))
+    return type(value) in _NUMBER_TYPES.get(kind, [_OTHER_TYPES.get(kind)])
+
+
+def _is_wrapped_number(value: Any, target: str, parameter: torch.Argument) -> bool:
+    """A few operators take a number in a tensor's place, as in `x + 1`."""
+    wraps = torch._C._should_allow_numbers_as_tensors(target.split(".")[1])
+    return wraps and str(parameter.type) == "Tensor" and _sort_of(value) is _Sort.NUMBER
 
 
 def _sort_of(value: Any) -> _Sort | None:
