@@ -1,0 +1,137 @@
+"""`nox` lints and tests. `nox --list` shows the other sessions."""
+
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "tests"]
+
+ROOT = Path(__file__).parent
+DIST = ROOT / "dist"
+PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+VERSION = PYPROJECT["project"]["version"]
+OLDEST_TORCH = "torch==2.13.0"
+DEPENDENCIES = [OLDEST_TORCH, *PYPROJECT["project"]["dependencies"]]
+EXAMPLE_PLUGIN = "./examples/backend-plugin"
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and who imports whom."""
+    session.install(*DEPENDENCIES, *_group("lint"))
+    sources = [*_paths("packages/*/src"), f"{EXAMPLE_PLUGIN}/src"]
+    cpp = [*_paths("packages/*/csrc/**/*.cpp"), *_paths("packages/*/csrc/**/*.h")]
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("clang-format", "--dry-run", "-Werror", *cpp)
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": os.pathsep.join(sources)})
+    session.run("mypy", *sources)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests on the oldest supported torch. Arguments go to pytest."""
+    session.install(OLDEST_TORCH, ".[all]", EXAMPLE_PLUGIN, *_group("test"))
+    session.run("pytest", "--numprocesses=2", *session.posargs)
+
+
+@nox.session
+def sanitize(session: nox.Session) -> None:
+    """Run the kernels' tests under ASan and UBSan. Arguments go to pytest."""
+    session.install(OLDEST_TORCH, ".", *_group("test"))
+    session.install("-C", "cmake.define.QCORE_SANITIZE=ON", "./packages/backend-onednn")
+    # Python links neither, and ASan must come first and find C++'s `throw` when it starts.
+    preloaded = [_compiler_library(session, name) for name in ("libasan.so", "libstdc++.so")]
+    env = {
+        "LD_PRELOAD": " ".join(preloaded),
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python and torch free little at exit.
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    # pytest's usual capture would swallow the report of a process that aborts.
+    session.run("pytest", "--capture=sys", "tests/onednn", *session.posargs, env=env)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Compare qcore with its peers. Arguments go to `python -m benchmarks`."""
+    session.install(".[all]", "-r", "benchmarks/requirements.txt")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Put the wheels and sdists of all distributions into dist/, and try them."""
+    session.install("build")
+    shutil.rmtree(DIST, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for source in (_core_with_pinned_extras(Path(folder)), *_paths("packages/backend-*")):
+            session.run("python", "-m", "build", "--outdir", DIST, source)
+    for archive in DIST.iterdir():
+        if "file:" in "".join(re.findall("Requires-Dist:.*", _metadata(archive))):
+            session.error(f"{archive.name} depends on a local path")
+    session.notify("try_wheels")
+    session.notify("try_sdists")
+
+
+@nox.session(reuse_venv=False)
+def try_wheels(session: nox.Session) -> None:
+    """Run the quickstart on the wheels in dist/."""
+    session.install(*DEPENDENCIES)
+    session.install("--no-index", "--find-links", str(DIST), f"qcore[all]=={VERSION}")
+    _run_quickstart(session)
+
+
+@nox.session(reuse_venv=False)
+def try_sdists(session: nox.Session) -> None:
+    """Run the quickstart on the sdists in dist/."""
+    session.install(OLDEST_TORCH, *_paths("dist/*.tar.gz"))
+    _run_quickstart(session)
+
+
+def _group(name: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PYPROJECT, name)
+
+
+def _paths(pattern: str) -> list[str]:
+    return sorted(map(str, ROOT.glob(pattern)))
+
+
+def _compiler_library(session: nox.Session, name: str) -> str:
+    compiler = os.environ.get("CXX", "c++")
+    return str(
+        session.run(compiler, f"-print-file-name={name}", external=True, silent=True)
+    ).strip()
+
+
+def _core_with_pinned_extras(folder: Path) -> Path:
+    """In a checkout the extras point to its folders. A release has none, and pins instead."""
+    shutil.copytree(ROOT / "packages/core", folder / "packages/core")
+    for name in ("README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    pinned = re.sub(r' @ \{root:uri\}[^"]*', f"=={VERSION}", (ROOT / "pyproject.toml").read_text())
+    (folder / "pyproject.toml").write_text(pinned)
+    return folder
+
+
+def _metadata(archive: Path) -> str:
+    if archive.suffix == ".whl":
+        (metadata,) = (
+            each / "METADATA"
+            for each in zipfile.Path(archive).iterdir()
+            if each.name.endswith(".dist-info")
+        )
+        return metadata.read_text()
+    with tarfile.open(archive) as sdist:
+        return sdist.extractfile(f"{archive.name.removesuffix('.tar.gz')}/PKG-INFO").read().decode()
+
+
+def _run_quickstart(session: nox.Session) -> None:
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        session.run("python", shutil.copy(ROOT / "examples/quickstart.py", folder))
