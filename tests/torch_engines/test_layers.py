@@ -107,11 +107,16 @@ def test_depthwise_pads_each_channel_with_its_zero_point(check, random_layer, ke
     check(rounded(reference, x), x)
 
 
-def test_depthwise_does_not_saturate_on_any_cpu(check, random_layer):
-    reference = random_layer((16, 1, 3, 3), geometry(padding=1, groups=16), grid(zero_point=0))
-    reference.weight.abs_()
-    x = random_bytes(2, 16, 6, 6) | 0xC0
-    check(rounded(reference, x), x, steps=2)
+@pytest.mark.parametrize("size", [3, 5])
+def test_no_two_depthwise_taps_saturate(check, size):
+    """FBGEMM adds some in 16 bits on every CPU. This fails if a release changes which."""
+    pairs = torch.combinations(torch.arange(size * size)).repeat(2, 1)
+    weight = torch.zeros(len(pairs), size * size, dtype=torch.int8).scatter_(1, pairs, 127)
+    weight[len(pairs) // 2 :] *= -1
+    shape, options = (len(pairs), 1, size, size), geometry(padding=size // 2, groups=len(pairs))
+    reference = layer(shape, options, grid(zero_point=0), weight=weight.view(shape))
+    x = random_bytes(1, len(pairs), 6, 6) | 0xC0
+    check(rounded(reference, x), x)
 
 
 @pytest.mark.parametrize(

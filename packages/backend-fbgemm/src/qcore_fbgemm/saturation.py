@@ -11,9 +11,12 @@ PAIR_MAX = (2**15 - 1) // 255
 
 
 def with_safe_pairs(layer: plugins.Layer) -> plugins.Layer:
-    """Shrink each filter in which two weights exceed `PAIR_MAX`, and round it again."""
+    """Shrink each depthwise filter in which a pair exceeds `PAIR_MAX`, and round it again."""
     filters = layer.weight.flatten(1).float()
-    worst_pair = torch.maximum(*(side.topk(2).values.sum(1) for side in (filters, -filters)))
+    # The kernels pair taps 0 and 1, 2 and 3, and so on, and leave the last alone. Guarding
+    # against any two taps would shrink most filters, at a cost of several decibels.
+    pairs = filters[:, :-1].unflatten(1, (-1, 2))
+    worst_pair = pairs.sum(2).abs().amax(1)
     # Rounding may add a half to each of the two.
     largest_factor = torch.where(worst_pair > PAIR_MAX, (PAIR_MAX - 1) / worst_pair, 1.0)
 
