@@ -80,7 +80,7 @@ bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const
   if (is_forked_child) threads = 1;
   uint8_t* const arena = bases[1] = workspace.reserve(arena_bytes + threads * scratch_bytes);
   Barrier barrier;
-  std::atomic<bool> all_finite = true;
+  std::atomic<bool> succeeded = true;
 
   const auto work = [&](int thread, int team) {
     Task task{0, 0, bases.data(), arena + arena_bytes + thread * scratch_bytes, nullptr, false};
@@ -98,7 +98,7 @@ bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const
         if (thread == 0) seconds[&step - steps.data()] = omp_get_wtime() - start;
       }
     }
-    if (task.met_non_finite) all_finite = false;
+    if (task.must_repeat_in_float) succeeded = false;
   };
 
   if (threads == 1) {
@@ -107,7 +107,7 @@ bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const
 #pragma omp parallel num_threads(threads)
     work(omp_get_thread_num(), omp_get_num_threads());
   }
-  return all_finite;
+  return succeeded;
 }
 
 }  // namespace qcore

@@ -22,7 +22,8 @@ struct Program {
 
   void add(const Step& step);
 
-  // Returns false if a NaN or an infinity was rounded. `seconds`, if given, gets each step's time.
+  // Returns false if the call must be repeated in float. `seconds`, if given, gets each step's
+  // time.
   bool run(std::span<uint8_t*> bases, int threads, double* seconds) const;
 };
 

@@ -1,9 +1,12 @@
 // All kernels for one instruction set. The build compiles this file once for each.
 #include "dispatch.h"
+#include "kernels/attention.h"
 #include "kernels/conv.h"
 #include "kernels/depthwise.h"
+#include "kernels/lookup.h"
 #include "kernels/map.h"
 #include "kernels/move.h"
+#include "kernels/norm.h"
 #include "kernels/quantize.h"
 #include "kernels/reduce.h"
 #include "kernels/resample.h"

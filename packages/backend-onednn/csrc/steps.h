@@ -142,13 +142,55 @@ struct QuantizePlanes {
   QCORE_FIELDS(input, batch, channels, pixels, output)
 };
 
-// Rounds each row on a scale of its own.
+// Where rows go that are rounded each on a scale of its own.
+struct RowRounding {
+  const float* multiplier;
+  Matrix output;
+  Ref scales;
+  QCORE_FIELDS(multiplier, output, scales)
+};
+
 struct QuantizeRows {
+  Matrix input;
+  Size rows, columns;
+  RowRounding rounding;
+  QCORE_FIELDS(input, rows, columns, rounding)
+};
+
+// Layer norm, or RMS norm if it does not centre. The rounded copy of its output is optional.
+struct Normalize {
   Matrix input, output;
   Size rows, columns;
-  const float* multiplier;
-  Ref scales;
-  QCORE_FIELDS(input, output, rows, columns, multiplier, scales)
+  bool centres;
+  float epsilon;
+  const float *scale, *bias;
+  RowRounding rounding;
+  QCORE_FIELDS(input, output, rows, columns, centres, epsilon, scale, bias, rounding)
+};
+
+// [sample][head][row], with dense rows.
+struct Heads {
+  Ref data;
+  Size sample_stride, head_stride, row_stride;
+  QCORE_FIELDS(data, sample_stride, head_stride, row_stride)
+};
+
+struct Attention {
+  Heads query, key, value, mask, output;
+  bool mask_is_bool, is_causal;
+  Size batch, heads, heads_per_key, queries, keys, width, value_width;
+  float scale;
+  Size query_parts;
+  QCORE_FIELDS(query, key, value, mask, output, mask_is_bool, is_causal, batch, heads,
+               heads_per_key, queries, keys, width, value_width, scale, query_parts)
+};
+
+struct Lookup {
+  Matrix indices, output;
+  Size indices_per_row, rows, columns, entries;
+  const int8_t* values;
+  const float* scales;
+  QCORE_FIELDS(indices, output, indices_per_row, rows, columns, entries, values, scales)
 };
 
 // Per channel, over each of `parts` runs of a sample's rows: the sum, or both bounds.
@@ -213,7 +255,7 @@ struct Copy {
 
 #define QCORE_OPS                                                                                \
   Conv, Depthwise, Map, QuantizePlanes, QuantizeRows, Reduce, QuantizeSamples, Resample, Gather, \
-      Transpose, Copy
+      Transpose, Copy, Normalize, Attention, Lookup
 
 using Op = std::variant<QCORE_OPS>;
 
@@ -221,9 +263,9 @@ using Op = std::variant<QCORE_OPS>;
 struct Task {
   Size index, count;
   uint8_t* const* bases;
-  uint8_t* scratch;       // This thread's own.
-  const Conv* next_conv;  // Whose first weights are worth fetching early. May be null.
-  bool met_non_finite;
+  uint8_t* scratch;           // This thread's own.
+  const Conv* next_conv;      // Whose first weights are worth fetching early. May be null.
+  bool must_repeat_in_float;  // A NaN or an infinity was rounded, or an index was out of range.
 };
 
 }  // namespace qcore

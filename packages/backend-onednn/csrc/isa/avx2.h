@@ -4,6 +4,13 @@
 #include <immintrin.h>
 
 #define QCORE_LANES 8
+#include "isa/vectors.h"
+
+namespace qcore::QCORE_ISA {
+QCORE_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(b, a); }
+QCORE_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(b, a); }
+}  // namespace qcore::QCORE_ISA
+
 #include "isa/emulated.h"
 
 namespace qcore::QCORE_ISA {
@@ -23,6 +30,10 @@ QCORE_INLINE Weights as_weights(Ints words) { return words; }
 // Around the intrinsic, gcc 12 spills the sums.
 QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
+}
+
+QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
 }
 
 #else
@@ -45,10 +56,14 @@ QCORE_INLINE Weights as_weights(Ints words) {
           _mm256_srai_epi16((__m256i)words, 8)};
 }
 
-QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {
-  sums += (Ints)_mm256_madd_epi16(inputs.even, weights.even);
-  sums += (Ints)_mm256_madd_epi16(inputs.odd, weights.odd);
+QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {
+  sums += (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
   asm("" : "+x"(sums));  // Or gcc gathers the products of a whole tile first, and spills them.
+}
+
+QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {
+  dot_pairs(sums, (Ints)inputs.even, (Ints)weights.even);
+  dot_pairs(sums, (Ints)inputs.odd, (Ints)weights.odd);
 }
 
 #endif

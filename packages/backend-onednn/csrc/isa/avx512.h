@@ -29,6 +29,12 @@ QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
 }
 
+QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+}
+
+QCORE_INLINE Floats min(Floats a, Floats b) { return _mm512_min_ps(b, a); }
+QCORE_INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(b, a); }
 QCORE_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 QCORE_INLINE Ints round_to_ints(Floats values) { return (Ints)_mm512_cvtps_epi32(values); }
 

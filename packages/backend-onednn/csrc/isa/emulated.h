@@ -25,8 +25,7 @@ QCORE_INLINE void store_bytes(void* target, Bytes values, Size count) {
 
 // The nearest whole number, in the form that `times_power_of_two` takes, and what is left.
 QCORE_INLINE Exponent split_exponent(Floats x) {
-  x = x < -100.0f ? Floats{} - 100 : x;
-  x = x > 100.0f ? Floats{} + 100 : x;
+  x = min(max(x, Floats{} - 100), Floats{} + 100);
   // Adding this leaves the whole number, plus the exponent's bias, in the low bits.
   const Floats rounder = Floats{} + (0x1.8p23f + 127), shifted = x + rounder;
   return {shifted, x - (shifted - rounder)};

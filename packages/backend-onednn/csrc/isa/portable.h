@@ -32,6 +32,12 @@ QCORE_INLINE void dot(Ints& sums, const Inputs& inputs, const Weights& weights) 
   for (int i = 0; i < 4; ++i) sums += inputs.byte[i] * weights.byte[i];
 }
 
+// The same for two int16 per lane.
+QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {
+  const auto low = [](Ints words) { return ((words & 0xffff) ^ 0x8000) - 0x8000; };
+  sums += low(a) * low(b) + (a >> 16) * (b >> 16);
+}
+
 // a * b + c, rounded once.
 QCORE_INLINE Floats fma(Floats a, Floats b, Floats c) {
   for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);

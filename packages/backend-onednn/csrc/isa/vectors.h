@@ -22,6 +22,17 @@ struct Exponent {
   Floats whole, fraction;
 };
 
+// If `a` is NaN, so is the result. For floats, gcc 12 needs to be told of the instruction.
+template <class T>
+QCORE_INLINE T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+QCORE_INLINE T max(T a, T b) {
+  return b > a ? b : a;
+}
+
 template <class T>
 QCORE_INLINE T load(const void* source) {
   T value;

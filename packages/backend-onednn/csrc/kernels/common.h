@@ -13,21 +13,15 @@ namespace qcore::QCORE_ISA {
 
 constexpr float kInfinity = __builtin_inff();
 
-// If `a` is NaN, so is the result.
-template <class T>
-QCORE_INLINE T min(T a, T b) {
-  return b < a ? b : a;
-}
-
-template <class T>
-QCORE_INLINE T max(T a, T b) {
-  return b > a ? b : a;
-}
-
 QCORE_INLINE Floats splat(float value) { return value - Floats{}; }
 QCORE_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 QCORE_INLINE Floats clamp(Floats x, float low, float high) {
   return min(max(x, splat(low)), splat(high));
+}
+
+QCORE_INLINE Ints lane_numbers() {
+  return []<int... kLane>(std::integer_sequence<int, kLane...>)
+             QCORE_LAMBDA { return Ints{kLane...}; }(std::make_integer_sequence<int, kLanes>());
 }
 
 constexpr Size ceil_div(Size a, Size b) { return (a + b - 1) / b; }
@@ -60,7 +54,9 @@ QCORE_INLINE float max_of(Floats values) {
 class FiniteCheck {
  public:
   QCORE_INLINE void add(Floats values) { flags_ |= (Ints)(values - values); }
-  QCORE_INLINE void report(Task& task) const { task.met_non_finite |= sum_of((Floats)flags_) != 0; }
+  QCORE_INLINE void report(Task& task) const {
+    task.must_repeat_in_float |= sum_of((Floats)flags_) != 0;
+  }
 
  private:
   Ints flags_{};

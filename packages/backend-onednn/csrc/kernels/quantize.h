@@ -51,7 +51,7 @@ struct Fit {
         inverse_scale(1.0f / scale),
         zero_point(to_floats(round_to_ints(-low / scale))) {}
 
-  QCORE_INLINE RowScale first() const { return {scale[0], round_to_ints(zero_point)[0]}; }
+  QCORE_INLINE RowScale lane(int i) const { return {scale[i], round_to_ints(zero_point)[i]}; }
 };
 
 // Calls `body(column, count)` for each vector of a row. Whole vectors get a constant count.
@@ -78,30 +78,48 @@ QCORE_INLINE void store_steps(uint8_t* target, Size columns, Steps steps_at) {
   });
 }
 
-inline void run(const QuantizeRows& step, Task& task) {
-  const Span rows = share(step.rows, task);
-  const Size columns = step.columns;
-  const float* const multiplier = step.multiplier;
-  FiniteCheck check;
-  for (Size row = rows.begin; row < rows.end; ++row) {
-    const float* source = row_of<float>(task, step.input, row);
-    const auto value_at = [&](Size column, Size count) QCORE_LAMBDA {
-      return load_floats(source + column, count) * load<Floats>(multiplier + column);
+constexpr int kRowsAtOnce = 4;
+
+// Rounds up to kRowsAtOnce rows. Their bounds come first, so that the reductions overlap.
+inline void round_rows(const RowRounding& rounding, Task& task, const uint8_t* first, Size stride,
+                       Span rows, Size columns) {
+  const float* const multiplier = rounding.multiplier;
+  const auto reader = [&](Size row) {
+    return [source = first + row * stride, multiplier](Size column, Size count) QCORE_LAMBDA {
+      return load_floats(source + 4 * column, count) * load<Floats>(multiplier + column);
     };
+  };
+  FiniteCheck check;
+  Floats lows{}, highs{};  // A lane for each row.
+  for (int32_t row = 0; row < rows.size(); ++row) {
     Floats low{}, high{};
-    for_each_vector(columns, [&](Size column, Size count) QCORE_LAMBDA {
-      const Floats values = value_at(column, count);
+    for_each_vector(columns, [&, read = reader(row)](Size column, Size count) QCORE_LAMBDA {
+      const Floats values = read(column, count);
       low = min(low, values), high = max(high, values);
       check.add(values);
     });
-    const Fit fit(splat(min_of(low)), splat(max_of(high)));
-    check.add(fit.scale);
-    address<RowScale>(task, step.scales)[row] = fit.first();
-    store_steps(row_of(task, step.output, row), columns, [&](Size column, Size count) QCORE_LAMBDA {
-      return fma(value_at(column, count), fit.inverse_scale, fit.zero_point);
-    });
+    lows = lane_numbers() == row ? splat(min_of(low)) : lows;
+    highs = lane_numbers() == row ? splat(max_of(high)) : highs;
   }
+  const Fit fit(lows, highs);
+  check.add(fit.scale);
   check.report(task);
+  for (Size row = 0; row < rows.size(); ++row) {
+    address<RowScale>(task, rounding.scales)[rows.begin + row] = fit.lane(row);
+    const Floats inverse_scale = splat(fit.inverse_scale[row]),
+                 zero_point = splat(fit.zero_point[row]);
+    store_steps(row_of(task, rounding.output, rows.begin + row), columns,
+                [&, read = reader(row)](Size column, Size count)
+                    QCORE_LAMBDA { return fma(read(column, count), inverse_scale, zero_point); });
+  }
+}
+
+inline void run(const QuantizeRows& step, Task& task) {
+  const Span rows = share(step.rows, task);
+  for (Size row = rows.begin; row < rows.end; row += kRowsAtOnce) {
+    round_rows(step.rounding, task, row_of(task, step.input, row), step.input.stride,
+               {row, min(row + kRowsAtOnce, rows.end)}, step.columns);
+  }
 }
 
 // Fills per-channel tables for one sample. `scales` gets what the reading layer needs, if not null.
@@ -125,7 +143,7 @@ inline void fit_sample(const QuantizeSamples& step, Task& task, Size sample, flo
     lowest = min(lowest, low), highest = max(highest, high);
   }
   const Fit overall(splat(min_of(lowest)), splat(max_of(highest)));
-  if (scales && !step.per_channel) static_cast<RowScale*>(scales)[sample] = overall.first();
+  if (scales && !step.per_channel) static_cast<RowScale*>(scales)[sample] = overall.lane(0);
   FiniteCheck check;
   for (Size column = 0; column < padded; column += kLanes) {
     const Fit fit = step.per_channel ? std::make_from_tuple<Fit>(bounds_at(column)) : overall;

@@ -25,7 +25,7 @@ class Unit:
 
     @property
     def pattern(self) -> str:
-        return "+".join(node.op or node.target.split(".")[1] for node in self.nodes)
+        return "+".join(node.function for node in self.nodes)
 
     @property
     def operands(self) -> list[Node | torch.Tensor]:

@@ -13,7 +13,7 @@ from qcore._runtime.executable import Executable
 from qcore._runtime.model import tiers_of
 from qcore._runtime.parameter import Int8Parameter
 from qcore._runtime.tiers import Tiers
-from qcore._runtime.tree import layer_op, weight_slots
+from qcore._runtime.tree import layer_op, table_obstacle, weight_slots
 
 _CONVOLUTION_OPTIONS = ("stride", "dilation", "groups")
 
@@ -81,17 +81,28 @@ def _python_layers(tiers: Tiers) -> Iterator[LayerReport]:
     if tiers.tree is None:
         return
     covered = {inner for path in tiers.parts for inner in tiers.tree.get_submodule(path).modules()}
+    found: dict[str, LayerReport] = {}
     for path, module, name, weight in weight_slots(tiers.tree):
         op = layer_op(module, name)
-        if module in covered or not (op or isinstance(module, nn.RNNBase)):
+        if module in covered or not (op or isinstance(module, nn.RNNBase | nn.RNNCellBase)):
             continue
-        reason = tiers.float_reasons.get(path)
         if isinstance(weight, Int8Parameter) and op:
-            options = {key: getattr(module, key) for key in _CONVOLUTION_OPTIONS if op != "linear"}
-            executable = weight.executable(op, (1,) * weight.dim(), options)
-            reason = list(executable.float_reasons.values())[-1]
-        elif not op:
-            reason = reason or "recurrent layers have no int8 form"
-        yield LayerReport(
-            path or str(op), op or type(module).__name__.lower(), reason, weight.numel()
+            reason = _backend_obstacle(module, weight, op)
+        else:
+            reason = (
+                tiers.float_reasons.get(path) or table_obstacle(module) or "it has no int8 form"
+            )
+        pattern = op or type(module).__name__.lower()
+        count = (op != "embedding") * weight.numel() + (
+            found[path].multiply_adds if path in found else 0
         )
+        found[path] = LayerReport(path or pattern, pattern, reason, count)
+    yield from found.values()
+
+
+def _backend_obstacle(module: nn.Module, weight: Int8Parameter, op: str) -> str | None:
+    if op == "embedding":
+        return None
+    options = {key: getattr(module, key) for key in _CONVOLUTION_OPTIONS if weight.dim() > 2}
+    executable = weight.executable(op if options else "linear", (1,) * weight.dim(), options)
+    return list(executable.float_reasons.values())[-1]

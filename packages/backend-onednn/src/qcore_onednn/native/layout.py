@@ -30,6 +30,8 @@ def as_matrix(
         raise UnsupportedError(f"a {value.dtype} tensor of shape {value.shape} is unexpected here")
     _check_axis(grid, axis, len(value.shape))
     matrix = value.as_matrix(axis, grid)
+    if not matrix and not packed:
+        matrix = copied_once(plan, value, axis).as_matrix(axis, grid)
     if not matrix or (packed and not matrix.is_packed):
         matrix = plan.once((value, axis), lambda: copied(plan, value, axis)).as_matrix(axis, grid)
     assert matrix
@@ -45,6 +47,16 @@ def natural_axis(value: Value, *grids: Grid | None) -> int:
     return min(
         axes, key=lambda each: (value.shape[each] == 1, value.layout.stride(each)), default=0
     )
+
+
+def copied_once(plan: Plan, value: Value, axis: int) -> Value:
+    """With `axis` dense. What the value repeats along other axes stays a repetition."""
+    kept = [slice(None if step else 1) for step in value.layout.stride()]
+    kept[axis] = slice(None)
+    distinct = value.layout[tuple(kept)]
+    key = value.memory, axis, distinct.shape, distinct.stride(), distinct.storage_offset()
+    dense = plan.once(key, lambda: copied(plan, value.viewed(distinct), axis))
+    return dense.viewed(dense.layout.expand(value.shape))
 
 
 def copied(plan: Plan, value: Value, axis: int = -1) -> Value:

@@ -28,8 +28,8 @@ class Step:
 
 
 class Plan:
-    def __init__(self, kernels: _native.Kernels, threads: int) -> None:
-        self.kernels, self.threads = kernels, threads
+    def __init__(self, kernels: _native.Kernels, threads: int, weight_bytes: int) -> None:
+        self.kernels, self.threads, self.weight_bytes = kernels, threads, weight_bytes
         self.steps: list[Step] = []
         self.current_name = ""
         """Of the layer being planned, for profiles."""

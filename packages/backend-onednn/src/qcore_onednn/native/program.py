@@ -1,23 +1,28 @@
 """A run of nodes as one native call, planned once for each set of input shapes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import fx, nn
 
-from qcore.plugins import NonFiniteError, UnsupportedError
+from qcore.plugins import Layer, NonFiniteError, UnsupportedError
 from qcore_onednn import _native
 from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import Kernel
 from qcore_onednn.native.plan import Plan, Step
-from qcore_onednn.native.values import ARENA, CONSTANTS, FIRST_TENSOR, Memory, Value
+from qcore_onednn.native.values import ARENA, FIRST_TENSOR, Memory, Value
 
 _REMEMBERED_PLANS = 256
 
 timings: ContextVar[list[tuple[Step, float]] | None] = ContextVar("timings", default=None)
 """While this holds a list, programs add the seconds of each of their steps to it."""
+
+
+def weight_bytes(nodes: Iterable[fx.Node]) -> int:
+    modules = (node.meta.get("reference") for node in nodes)
+    return sum(module.weight.numel() for module in modules if isinstance(module, Layer))
 
 
 class NativeProgram(nn.Module):
@@ -28,6 +33,7 @@ class NativeProgram(nn.Module):
         self.mapped = mapped
         """The same nodes as modules. They answer, or refuse, shapes that no plan can serve."""
         self._kernels, self._isa = kernels, isa
+        self._weight_bytes = weight_bytes(kernels)
         self._calls: dict[Any, Any] = {}
 
     def forward(self, *inputs: Any) -> Any:
@@ -43,7 +49,7 @@ class NativeProgram(nn.Module):
         return call(*inputs)
 
     def _plan(self, inputs: tuple[Any, ...], threads: int) -> Any:
-        plan = Plan(self._isa, threads)
+        plan = Plan(self._isa, threads, self._weight_bytes)
         places = [index for index, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
         values: dict[fx.Node, Any] = {}
         given = enumerate(inputs)
@@ -55,7 +61,8 @@ class NativeProgram(nn.Module):
                     index, x = next(given)
                     values[node] = _input(plan, x, places.index(index)) if index in places else x
                 elif node.op == "get_attr":
-                    values[node] = _constant(getattr(self.mapped, node.target))
+                    values[node] = Value.constant(getattr(self.mapped, node.target))
+                    _require_elements(values[node])
                 elif node.op != "output":
                     values[node] = self._kernels[node](plan, *args, **kwargs)
                     _require_elements(values[node])
@@ -115,8 +122,7 @@ class _Allocation:
 
 
 def _input(plan: Plan, tensor: torch.Tensor, index: int) -> Value:
-    meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-    value = Value(Memory(0, FIRST_TENSOR + index), meta)
+    value = Value.like(tensor, Memory(0, FIRST_TENSOR + index))
     _require_elements(value)
     # Kernels read whole vectors of bytes, which is safe only within the arena.
     return (
@@ -124,13 +130,6 @@ def _input(plan: Plan, tensor: torch.Tensor, index: int) -> Value:
         if tensor.dtype == torch.uint8
         else value
     )
-
-
-def _constant(tensor: torch.Tensor) -> Value:
-    meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-    value = Value(Memory(0, CONSTANTS, tensor.data_ptr()), meta)
-    _require_elements(value)
-    return value
 
 
 def _require_elements(value: Any) -> None:

@@ -49,6 +49,18 @@ class Value:
         layout = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         return cls(Memory(step * dtype.itemsize), layout)
 
+    @classmethod
+    def like(cls, tensor: torch.Tensor, memory: Memory) -> Value:
+        return cls(
+            memory,
+            torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta"),
+        )
+
+    @classmethod
+    def constant(cls, tensor: torch.Tensor) -> Value:
+        """The tensor must outlive the plan."""
+        return cls.like(tensor, Memory(0, CONSTANTS, tensor.data_ptr()))
+
     @property
     def shape(self) -> torch.Size:
         return self.layout.shape

@@ -98,8 +98,7 @@ def _place(node: Node, exported: fx.Node, owners: dict[fx.Node, str], origin: Or
     if owner is not None and not is_builtin_leaf:
         scope = owner
     is_own_module = is_builtin_leaf or owner is not None
-    function = node.op or node.target.split(".")[1]
-    node.name = scope if is_own_module and scope else _join(scope, function)
+    node.name = scope if is_own_module and scope else _join(scope, node.function)
     if scope in origin.excluded:
         node.float_reason = EXCLUDED
 

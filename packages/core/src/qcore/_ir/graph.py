@@ -53,6 +53,11 @@ class Node:
         return known.name if known else None
 
     @property
+    def function(self) -> str:
+        """The op's name, or else ATen's."""
+        return self.op or self.target.split(".")[1]
+
+    @property
     def kind(self) -> ops.Kind | None:
         known = ops.OP_OF_TARGET.get(self.target)
         return known.kind if known else None
@@ -72,7 +77,11 @@ class Node:
     def as_call(self, target: str, *args: Any, **kwargs: Any) -> Node:
         """A node that gives the same result by calling `target`, an op's name or an ATen one."""
         target = ops.OPS[target].target if target in ops.OPS else target
-        return self.but(target=target, args=ops.bind(target, *args, **kwargs), gain=None)
+        node = self.but(target=target, args=ops.bind(target, *args, **kwargs), gain=None)
+        scope, dot, function = self.name.rpartition(".")
+        if self.target != INPUT and function == self.function and self.kind is not ops.Kind.LAYER:
+            node.name = scope + dot + node.function
+        return node
 
 
 @dataclass(eq=False)
@@ -81,6 +90,12 @@ class Graph:
     nodes: list[Node]
     """In execution order, without the inputs."""
     outputs: list[Any]
+
+    @classmethod
+    def computing(cls, inputs: list[Node], outputs: list[Node]) -> Graph:
+        graph = cls(inputs, outputs, outputs)
+        graph.rewrite(lambda node: None)  # Puts all that the outputs read in order.
+        return graph
 
     def readers(self) -> dict[Node, list[Node | None]]:
         """Who reads each node, once per use. None stands for the caller."""

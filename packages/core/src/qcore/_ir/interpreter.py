@@ -8,7 +8,7 @@ import torch
 from qcore._ir import ops
 from qcore._ir.graph import Graph, Node, map_leaves
 from qcore._ir.layers import Geometry, along
-from qcore._weights.quantized import QuantizedWeight, dequantized, float_weight
+from qcore._weights.quantized import QuantizedWeight, dequantized, float_weight, is_worth_a_table
 
 Visitor = Callable[[Node, dict[str, Any], Any], Any]
 """Sees a node, its arguments and its result, and returns the result to go on with."""
@@ -36,6 +36,8 @@ def run(graph: Graph, inputs: Sequence[torch.Tensor], visit: Visitor | None = No
 def evaluate(node: Node, arguments: dict[str, Any]) -> Any:
     if has_constant_weight(node):
         return Geometry.of(node).apply(arguments["input"], folded_weight(node), arguments["bias"])
+    if has_constant_table(node) and isinstance(table := node.args["weight"], QuantizedWeight):
+        return table.rows(arguments["indices"])
     return ops.call(node.target, map_leaves(dequantized, arguments))
 
 
@@ -49,6 +51,17 @@ def has_constant_weight(node: Node) -> bool:
         and len(node.args["weight"].shape) == (2 if node.op == "linear" else len(node.shape))
         and 0 not in node.args["weight"].shape
         and not isinstance(node.args["bias"], Node)
+    )
+
+
+def has_constant_table(node: Node) -> bool:
+    """Whether this is an embedding lookup that can be quantized."""
+    table = node.args.get("weight")
+    is_lookup = node.kind is ops.Kind.TABLE and node.dtype == torch.float32
+    return (
+        is_lookup
+        and isinstance(table, torch.Tensor | QuantizedWeight)
+        and is_worth_a_table(table.shape)
     )
 
 

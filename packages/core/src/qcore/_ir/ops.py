@@ -19,6 +19,7 @@ class Kind(enum.Enum):
     SELECT = "picks values within each channel, so it shares its input's scale"
     CHANNELS = "rearranges or rescales channels"
     RESHAPE = "changes only the shape"
+    TABLE = "looks up rows of a weight"
     FLOAT = "has no int8 form"
 
 
@@ -72,6 +73,7 @@ OPS = {
         _op("transpose", Kind.RESHAPE, "transpose.int"),
         _op("unsqueeze", Kind.RESHAPE),
         _op("squeeze", Kind.RESHAPE, "squeeze.dim"),
+        _op("embedding", Kind.TABLE),
         _op("layer_norm", Kind.FLOAT),
         _op("rms_norm", Kind.FLOAT),
         _op("attention", Kind.FLOAT, "scaled_dot_product_attention.default"),

@@ -14,7 +14,15 @@ from qcore._ir.interpreter import folded_weight, has_constant_weight
 from qcore._ir.layers import Geometry, is_depthwise, multiply_adds
 from qcore._reference.eligibility import Eligibility, is_operation, tensor_inputs
 from qcore._reference.grid import Grid
-from qcore._reference.modules import Epilogue, Layer, Operation, Quantize, Stage, tensor_parameters
+from qcore._reference.modules import (
+    Epilogue,
+    Layer,
+    Lookup,
+    Operation,
+    Quantize,
+    Stage,
+    tensor_parameters,
+)
 from qcore._reference.scales import Need, Plan, Scales
 from qcore._weights.quantized import WEIGHT_MAX, QuantizedWeight, dequantized
 from qcore.plugins._config import BackendConfig
@@ -65,6 +73,9 @@ class _Builder:
 
     def _emit(self, unit: Unit, plan: Plan) -> fx.Node:
         head = unit.head
+        if head.kind is ops.Kind.TABLE and not plan.float_reason:
+            table = Lookup(head.name, head.args["weight"])
+            return self._call_module(table, (self._read(head.args["indices"]),))
         is_layer = head.kind is ops.Kind.LAYER and not plan.float_reason
         if not is_layer and not is_operation(head):
             return self._call(head, plan.output)

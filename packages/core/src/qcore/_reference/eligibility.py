@@ -6,6 +6,7 @@ import torch
 
 from qcore._fuse import is_plain_arithmetic
 from qcore._ir.graph import Node, leaves
+from qcore._ir.interpreter import has_constant_table
 from qcore._ir.layers import multiply_adds
 from qcore._ir.ops import Kind
 from qcore._reference.modules import tensor_parameters
@@ -19,7 +20,7 @@ def tensor_inputs(node: Node) -> list[Node | torch.Tensor]:
 
 def is_operation(node: Node) -> bool:
     """Whether an Operation module can stand for the node, in int8 or in float."""
-    if node.kind in (None, Kind.LAYER, Kind.RESHAPE) or node.dtype != torch.float32:
+    if node.kind in (None, Kind.LAYER, Kind.RESHAPE, Kind.TABLE) or node.dtype != torch.float32:
         return False
     if node.kind is Kind.ARITHMETIC:
         return is_plain_arithmetic(node)
@@ -43,6 +44,14 @@ class Eligibility:
             return reason
         if node.kind is Kind.LAYER:
             return self._layer_obstacle(node)
+        if node.kind is Kind.TABLE:
+            table = node.args["weight"]
+            is_int8 = isinstance(table, QuantizedWeight) and table.input_multiplier is None
+            return (
+                None
+                if is_int8 and has_constant_table(node)
+                else "its rows are short, or not constant float32"
+            )
         if multiply_adds(node):
             return "it multiplies two activations, which have no weights to quantize"
         if node.op not in self._config.ops or not is_operation(node):

@@ -13,6 +13,7 @@ from torch import nn
 from qcore._ir import ops
 from qcore._ir.layers import Geometry, along
 from qcore._reference.grid import Grid, fit, require_finite, round_to_steps
+from qcore._weights.quantized import QuantizedWeight
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,20 @@ class Quantize(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.grid.quantize(x)
+
+
+class Lookup(nn.Module):
+    """An embedding table of int8 rows with a scale each. Every backend gets it as it is."""
+
+    op = pattern = "embedding"
+
+    def __init__(self, name: str, table: QuantizedWeight) -> None:
+        super().__init__()
+        self.name, self._table = name, table
+        self.values, self.scale = table.values.contiguous(), table.scale.contiguous()
+
+    def forward(self, indices: torch.Tensor) -> torch.Tensor:
+        return self._table.rows(indices)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -178,7 +193,11 @@ def tensor_parameters(op: str) -> tuple[str, ...]:
     """The ATen parameters that hold an operation's inputs."""
     if ops.OPS[op].kind is ops.Kind.ARITHMETIC:
         return "input", "other"
-    return {"cat": ("tensors",), "attention": ("query", "key", "value")}.get(op, ("input",))
+    return {
+        "cat": ("tensors",),
+        "embedding": ("indices",),
+        "attention": ("query", "key", "value"),
+    }.get(op, ("input",))
 
 
 def _as_floats(tensors: Sequence[torch.Tensor], grids: Sequence[Grid | None]) -> list[torch.Tensor]:

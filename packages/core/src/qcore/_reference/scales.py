@@ -67,7 +67,7 @@ class Scales:
             head = unit.head
             if head.kind is Kind.RESHAPE:
                 able = head.args["input"] in found and not head.float_reason
-            elif self._eligibility.obstacle(head):
+            elif head.kind is Kind.TABLE or self._eligibility.obstacle(head):
                 able = False
             elif head.kind is Kind.LAYER:
                 able = self._eligibility.is_static(head)
@@ -79,6 +79,8 @@ class Scales:
 
     def _plan(self, unit: Unit) -> Plan:
         head, output = unit.head, self._output_grid(unit)
+        if head.kind is Kind.TABLE:
+            return Plan(self._eligibility.obstacle(head))
         if head.kind is Kind.RESHAPE and output:
             plan = Plan(None, [output], output)
         elif reason := self._eligibility.obstacle(head) or self._lacks_neighbours(unit, output):

@@ -7,23 +7,20 @@ weight.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from qcore._errors import QcoreError
-from qcore._ir import ops
-from qcore._ir.graph import INPUT, Graph, Node, map_leaves
-from qcore._ir.layers import along, swap_channels
+from qcore._ir.graph import INPUT, Graph, Node
+from qcore._ir.layers import swap_channels
 from qcore._registry import Backend
 from qcore._runtime.executable import Executable
+from qcore._runtime.functions import run_in_int8
 from qcore._simplify import simplify
 from qcore._weights.quantized import QuantizedWeight
-
-_LAYER_OF_FUNCTION = {
-    getattr(torch.nn.functional, name): name for name in ops.names_of(ops.Kind.LAYER)
-}
 
 
 class Int8Parameter(torch.Tensor):
@@ -57,20 +54,26 @@ class Int8Parameter(torch.Tensor):
         weight = self.weight.dequantize().to(self.dtype)
         return swap_channels(weight, self.swapped_groups) if self.swapped_groups else weight
 
+    def cached(self, key: str, build: Callable[[], Graph]) -> Executable:
+        if key not in self._executables:
+            self._executables[key] = Executable(build(), self.backend)
+        return self._executables[key]
+
     def executable(self, op: str, shape: tuple[int, ...], options: dict[str, Any]) -> Executable:
         """The layer without its bias, for batched float32 input of this rank."""
-        key = repr((op, len(shape), options))
-        if key not in self._executables:
+
+        def build() -> Graph:
             source = Node(INPUT, dtype=torch.float32, shape=shape)
             overload = ".padding" * isinstance(options.get("padding"), str)
             stand_in = torch.empty(()).expand(self.weight.shape)
             layer = source.as_call(f"aten.{op}{overload}" if overload else op, source, stand_in)
             layer.args |= options
-            graph = Graph([source], [layer], [layer])
+            graph = Graph.computing([source], [layer])
             simplify(graph)
             graph.nodes[-1].args["weight"] = self.weight
-            self._executables[key] = Executable(graph, self.backend)
-        return self._executables[key]
+            return graph
+
+        return self.cached(repr((op, len(shape), options)), build)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -79,7 +82,7 @@ class Int8Parameter(torch.Tensor):
             # Its projections are calls of linear, which are to come back here.
             return torch.overrides.redispatch_function(func, types, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
-            result = _run_in_int8(func, args, kwargs)
+            result = run_in_int8(func, args, kwargs)
             return func(*args, **kwargs) if result is None else result
 
     @classmethod
@@ -93,35 +96,3 @@ class Int8Parameter(torch.Tensor):
             )
         args, kwargs = pytree.tree_map_only(cls, cls.dequantize, (args, kwargs or {}))
         return func(*args, **kwargs)
-
-
-def _run_in_int8(func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor | None:
-    """The result, or None if this is no call of a layer that the weight was quantized for."""
-    if func is torch.addmm and len(args) == 3 and not kwargs:
-        op, swapped, options = (
-            "linear",
-            1,
-            dict(zip(("bias", "input", "weight"), args, strict=True)),
-        )
-    elif op := _LAYER_OF_FUNCTION.get(func, ""):
-        options = ops.bind(ops.OPS[op].target, *args, **kwargs)
-        swapped = options["groups"] if "transpose" in op else 0
-    else:
-        return None
-    x, weight, bias = (options.pop(name) for name in ("input", "weight", "bias"))
-    if not isinstance(weight, Int8Parameter) or weight.swapped_groups != swapped:
-        return None
-    is_linear = op == "linear"
-    is_batched = is_linear or x.dim() == weight.dim()
-    fits = weight.dim() == 2 and x.dim() > 0 if is_linear else weight.dim() - x.dim() in (0, 1)
-    if not fits or x.dtype != weight.dtype or x.is_nested or not x.is_cpu or not x.numel():
-        return None
-    for name, value in options.items():
-        if name != "groups" and not isinstance(value, str):
-            options[name] = map_leaves(int, [value] if isinstance(value, int) else value)
-    batch = x.detach().float() if is_batched else x.detach().float()[None]
-    with torch.autocast("cpu", enabled=False):
-        (y,) = weight.executable(op, tuple(batch.shape), options).run(batch)
-    if bias is not None:
-        y += bias if is_linear else along(bias, 1, y.dim())
-    return (y if is_batched else y[0]).to(x.dtype)

@@ -8,7 +8,7 @@ from torch import nn
 from qcore._ir.layers import swap_channels
 from qcore._registry import Backend
 from qcore._runtime.parameter import Int8Parameter
-from qcore._weights.quantized import QuantizedWeight
+from qcore._weights.quantized import QuantizedWeight, is_worth_a_table
 
 _CONVOLUTIONS = nn.modules.conv._ConvNd
 
@@ -25,10 +25,23 @@ def layer_op(module: nn.Module, name: str) -> str | None:
     """The op that a standard module applies its parameter `name` with."""
     if isinstance(module, _CONVOLUTIONS) and name == "weight":
         return f"conv{'_transpose' * module.transposed}{len(module.kernel_size)}d"
+    if isinstance(module, nn.Embedding | nn.EmbeddingBag) and name == "weight":
+        return "embedding"
+    if isinstance(module, nn.LSTM | nn.GRU):
+        return module.mode.lower()
     is_projection = isinstance(module, nn.MultiheadAttention) and name.endswith("proj_weight")
     return (
         "linear" if is_projection or (isinstance(module, nn.Linear) and name == "weight") else None
     )
+
+
+def table_obstacle(module: nn.Module) -> str | None:
+    """Why an embedding stays in float."""
+    if not isinstance(module, nn.Embedding | nn.EmbeddingBag):
+        return None
+    if module.max_norm is not None:
+        return "max_norm rewrites its rows"
+    return None if is_worth_a_table(module.weight.shape) else "its rows are short"
 
 
 def quantize_tree(
@@ -38,7 +51,11 @@ def quantize_tree(
     backend: Backend,
 ) -> None:
     """Replace float weights by the graphs' int8 ones, and round those that no graph uses."""
-    slots = [slot for slot in weight_slots(tree) if slot[0] not in keep_float]
+    slots = [
+        slot
+        for slot in weight_slots(tree)
+        if slot[0] not in keep_float and not table_obstacle(slot[1])
+    ]
     replacements: dict[torch.Tensor, Int8Parameter] = {}
     for _, module, name, value in slots:
         swapped = module.groups if isinstance(module, _CONVOLUTIONS) and module.transposed else 0
@@ -50,6 +67,8 @@ def quantize_tree(
         if weight:
             replacements[value] = Int8Parameter(weight, swapped, value.dtype, backend)
     for _, module, name, value in slots:
-        # An embedding that is tied to a linear would dequantize its whole table for each lookup.
-        if value in replacements and not isinstance(module, nn.Embedding | nn.EmbeddingBag):
+        if value in replacements:
             module._parameters[name] = replacements[value]  # type: ignore[assignment]
+    for module in tree.modules():
+        if isinstance(module, nn.RNNBase):
+            module._init_flat_weights()  # Or it would hold on to the float ones.

@@ -1,12 +1,14 @@
 """Rewrites that keep a graph's meaning and leave one spelling for each thing."""
 
 from qcore._ir.graph import Graph
-from qcore._simplify import constants, folding, layers, spelling
+from qcore._simplify import constants, folding, idioms, layers, spelling, unread_rows
 
 _RULES = (
     constants.fold,
     spelling.drop_copies,
     spelling.respell,
+    idioms.recognize,
+    spelling.constants_as_tensors,
     layers.product_as_linear,
     layers.explicit_padding,
     layers.in_float32,
@@ -18,3 +20,4 @@ def simplify(graph: Graph) -> None:
     for rule in _RULES:
         graph.rewrite(rule)
     folding.fold_into_layers(graph)
+    unread_rows.skip_unread_rows(graph)

@@ -31,6 +31,28 @@ def respell(node: Node) -> Node | None:
     return rule(node, **node.args) if rule else None
 
 
+def constants_as_tensors(node: Node) -> Node | None:
+    """Adding, subtracting, multiplying or dividing by a constant is an add or a mul of a tensor."""
+    name = {"add": "add", "sub": "add", "mul": "mul", "div": "mul"}.get(node.target.split(".")[1])
+    source, other = node.args.get("input"), node.args.get("other")
+    if (
+        not name
+        or not isinstance(other, int | float | torch.Tensor)
+        or not isinstance(source, Node)
+    ):
+        return None
+    if not source.dtype == node.dtype == torch.float32 or node.args.get("rounding_mode"):
+        return None
+    if not isinstance(alpha := node.args.get("alpha", 1), int | float):
+        return None
+    constant = torch.as_tensor(other, dtype=torch.float32)
+    if ".div." in node.target:
+        constant = 1 / constant
+    elif ".sub." in node.target or alpha != 1:
+        constant = constant * (-alpha if ".sub." in node.target else alpha)
+    return node.as_call(name, source, constant)
+
+
 def _takes_everything(start: Any, end: Any, step: Any, **_: Any) -> bool:
     return start in (0, None) and end in (2**63 - 1, None) and step == 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,11 @@ class QuantizedWeight:
     def shape(self) -> torch.Size:
         return self.values.shape
 
+    def rows(self, indices: torch.Tensor) -> torch.Tensor:
+        """An embedding lookup in the dequantized weight."""
+        rows = torch.embedding(self.values, indices) * torch.embedding(self.scale[:, None], indices)
+        return rows if self.input_multiplier is None else rows * self.input_multiplier
+
     def dequantize(self) -> torch.Tensor:
         weight = self.values * along(self.scale, 0, self.values.dim())
         if self.input_multiplier is not None:
@@ -52,6 +58,11 @@ class QuantizedWeight:
 def dequantized(argument: Any) -> Any:
     """What an operator that runs in float is given for an argument."""
     return argument.dequantize() if isinstance(argument, QuantizedWeight) else argument
+
+
+def is_worth_a_table(shape: Sequence[int]) -> bool:
+    """Narrow embeddings save little, and tend to be attention biases that need their digits."""
+    return len(shape) == 2 and shape[0] > 0 and shape[1] >= 16
 
 
 def float_weight(layer: Node) -> torch.Tensor:

@@ -8,7 +8,7 @@ import torch
 from qcore._calibrate.priors import estimate_statistics
 from qcore._calibrate.statistics import Statistics
 from qcore._ir.graph import Graph, Node
-from qcore._ir.interpreter import folded_weight, has_constant_weight
+from qcore._ir.interpreter import folded_weight, has_constant_table, has_constant_weight
 from qcore._ir.layers import Geometry, channel_axis
 from qcore._weights.inputs import always_dynamic, is_too_coarse
 from qcore._weights.quantized import QuantizedWeight, float_weight
@@ -24,6 +24,10 @@ def quantizable_layers(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if has_constant_weight(node) and not node.float_reason]
 
 
+def quantizable_tables(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if has_constant_table(node) and not node.float_reason]
+
+
 class WeightTable:
     """The int8 form of the weights of some graphs."""
 
@@ -37,7 +41,7 @@ class WeightTable:
         self._uses = Counter(
             identity(layer.args["weight"])
             for graph in graphs
-            for layer in quantizable_layers(graph)
+            for layer in (*quantizable_layers(graph), *quantizable_tables(graph))
         )
         for graph in graphs:
             self._round_weights(graph)
@@ -61,6 +65,8 @@ class WeightTable:
     def apply(self, graph: Graph) -> Graph:
         """A copy of the graph with int8 weights."""
         layers, result = set(quantizable_layers(graph)), graph.copy()
+        for table in quantizable_tables(result):
+            table.args["weight"] = self.find(table.args["weight"])
         for original, node in zip(graph.nodes, result.nodes, strict=True):
             if original in layers:
                 node.args = self.quantized(original).args | {"input": node.args["input"]}
@@ -73,6 +79,9 @@ class WeightTable:
 
     def _round_weights(self, graph: Graph) -> None:
         self._dynamic |= always_dynamic(graph)
+        for table in quantizable_tables(graph):
+            if not self.find(weight := table.args["weight"]):
+                self._rounded[identity(weight)] = QuantizedWeight.of(weight)
         siblings = defaultdict(list)
         for layer in quantizable_layers(graph):
             siblings[layer.args["input"]].append(layer)

@@ -4,7 +4,7 @@ from qcore._errors import NonFiniteError, UnsupportedError
 from qcore._ir import ops as _ops
 from qcore._ir.layers import Geometry, along
 from qcore._reference.grid import Grid
-from qcore._reference.modules import Epilogue, Layer, Operation, Quantize, Stage
+from qcore._reference.modules import Epilogue, Layer, Lookup, Operation, Quantize, Stage
 from qcore._simplify.folding import batch_norm_as_affine
 from qcore.plugins._config import BackendConfig
 from qcore.plugins._hookspecs import ModuleBuilder, hookimpl
@@ -12,7 +12,11 @@ from qcore.plugins._hookspecs import ModuleBuilder, hookimpl
 LAYERS = _ops.names_of(_ops.Kind.LAYER)
 """The ops that come as a `Layer`."""
 ACTIVATIONS = _ops.names_of(_ops.Kind.ACTIVATION)
-OPERATIONS = frozenset(_ops.OPS) - LAYERS - _ops.names_of(_ops.Kind.RESHAPE, _ops.Kind.FLOAT)
+OPERATIONS = (
+    frozenset(_ops.OPS)
+    - LAYERS
+    - _ops.names_of(_ops.Kind.RESHAPE, _ops.Kind.TABLE, _ops.Kind.FLOAT)
+)
 """The ops that come as an `Operation` and can run in int8, activations included."""
 
 __all__ = [
@@ -24,6 +28,7 @@ __all__ = [
     "Geometry",
     "Grid",
     "Layer",
+    "Lookup",
     "ModuleBuilder",
     "NonFiniteError",
     "Operation",

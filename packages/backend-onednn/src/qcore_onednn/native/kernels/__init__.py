@@ -10,11 +10,20 @@ from typing import Any
 import torch
 from torch import fx
 
-from qcore.plugins import ACTIVATIONS, Layer, Operation, Quantize, UnsupportedError
+from qcore.plugins import ACTIVATIONS, Layer, Lookup, Operation, Quantize, UnsupportedError
 from qcore_onednn import _native
-from qcore_onednn.native.kernels import channels, elementwise, quantize, resample, views
+from qcore_onednn.native.kernels import (
+    attention,
+    channels,
+    elementwise,
+    lookup,
+    quantize,
+    resample,
+    views,
+)
 from qcore_onednn.native.kernels.conv import Conv
 from qcore_onednn.native.kernels.depthwise import Depthwise
+from qcore_onednn.native.kernels.norm import Norm
 from qcore_onednn.native.kernels.transposed import TransposedConv
 
 Kernel = Callable[..., Any]
@@ -28,6 +37,7 @@ _OPERATIONS: dict[str, Callable[[Operation], Kernel]] = {
     **dict.fromkeys(("add", "mul"), elementwise.arithmetic),
     **dict.fromkeys(resample.OPS, resample.resample),
     "batch_norm": elementwise.batch_norm,
+    "attention": attention.attention,
     "cat": channels.concatenate,
     "slice": channels.slice_of,
     "channel_shuffle": channels.shuffle,
@@ -43,8 +53,12 @@ def kernel_for(node: fx.Node, isa: _native.Kernels) -> Kernel | None:
         return None
     try:
         match node.meta.get("reference"):
-            case Layer() as layer:
-                return _layer_kernel(layer, isa) if covers_layer(layer) else None
+            case Layer() as layer if covers_layer(layer):
+                return _layer_kernel(layer, isa, _feeds_attention(node))
+            case Lookup() as table:
+                return functools.partial(lookup.look_up, table)
+            case Operation(op="layer_norm" | "rms_norm") as operation:
+                return Norm(operation, [user.meta.get("reference") for user in node.users])
             case Operation() as operation if operation.op in _OPERATIONS:
                 return _OPERATIONS[operation.op](operation)
             case Quantize() as step:
@@ -75,11 +89,17 @@ def covers_layer(layer: Layer) -> bool:
     )
 
 
-def _layer_kernel(layer: Layer, isa: _native.Kernels) -> Kernel:
+def _layer_kernel(layer: Layer, isa: _native.Kernels, feeds_attention: bool) -> Kernel:
     if layer.geometry.transposed:
         return TransposedConv(layer, isa)
-    return (
-        Depthwise(layer, isa)
-        if 1 < layer.geometry.groups == layer.in_channels
-        else Conv(layer, isa)
+    if 1 < layer.geometry.groups == layer.in_channels:
+        return Depthwise(layer, isa)
+    return Conv(layer, isa, is_read_by_columns=feeds_attention)
+
+
+def _feeds_attention(node: fx.Node) -> bool:
+    return any(
+        getattr(user.meta.get("reference"), "op", None) == "attention"
+        or (views.kernel_for(user) is not None and _feeds_attention(user))
+        for user in node.users
     )

@@ -15,15 +15,24 @@ from qcore_onednn.native.tables import Table
 _ROW_MULTIPLE = 24
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 320 << 10
+_LAST_LEVEL_BYTES = 28 << 20
 # Rough rates per cycle, which only have to rank the ways of sharing a layer among threads.
-_WEIGHT_BYTES_PER_CYCLE = 100
+_CACHE_BYTES_PER_CYCLE = 12
+_MEMORY_BYTES_PER_CYCLE = 4
 _CROSSING_BYTES_PER_CYCLE = 12
 
 
 class Conv(LayerKernel):
-    def __init__(self, layer: Layer, isa: _native.Kernels, granularity: str | None = None) -> None:
+    def __init__(
+        self,
+        layer: Layer,
+        isa: _native.Kernels,
+        granularity: str | None = None,
+        is_read_by_columns: bool = False,
+    ) -> None:
         zero_point = layer.input.zero_point[0] if layer.input else None
         super().__init__(layer, isa, granularity or layer.granularity, zero_point)
+        self._is_read_by_columns = is_read_by_columns
         groups = layer.geometry.groups
         self._panel_width = _panel_width(len(self.weight), groups, isa)
         filters, starts = _regroup(self.weight, groups, self._panel_width)
@@ -92,14 +101,27 @@ class Conv(LayerKernel):
         # Counting each row's epilogue as 64 more products.
         tasks = plan.tasks_for(columns * (length + 64) * (rows + 4) / per_cycle, rows * panels)
 
+        fetch_rate = (
+            _CACHE_BYTES_PER_CYCLE
+            if plan.weight_bytes < _LAST_LEVEL_BYTES
+            else _MEMORY_BYTES_PER_CYCLE
+        )
+
         def cycles(parts: tuple[int, int]) -> float:
             height = math.ceil(rows / parts[0])
             width = min(math.ceil(panels / parts[1]) * self._panel_width, columns)
-            crossing = height * (job.source.matrix.columns + width) * (1 - 1 / parts[1])
+            # Rows are where their writer left them. Attention shares out heads, and so columns.
+            crossing = job.source.matrix.columns * (1 - 1 / parts[1])
+            if self._is_read_by_columns and job.target.value.shape[0] < tasks:
+                crossing += width * job.target.value.dtype.itemsize * (1 - 1 / parts[0])
+            else:
+                crossing += width * job.target.value.dtype.itemsize * (1 - 1 / parts[1])
+            multiplying = height * width * (length + 64) / per_cycle
+            fetching = width * length / fetch_rate
             return (
-                height * width * (length + 64) / per_cycle
-                + width * length / _WEIGHT_BYTES_PER_CYCLE
-                + crossing / _CROSSING_BYTES_PER_CYCLE
+                max(multiplying, fetching)
+                + fetching / 8
+                + height * crossing / _CROSSING_BYTES_PER_CYCLE
             )
 
         splits = range(1, min(tasks, panels) + 1)

@@ -11,7 +11,7 @@ from qcore_onednn.native.kernels import reduce
 from qcore_onednn.native.kernels.elementwise import add_map
 from qcore_onednn.native.kernels.epilogue import Finish
 from qcore_onednn.native.plan import Plan
-from qcore_onednn.native.tables import Table
+from qcore_onednn.native.tables import Fields, Table
 from qcore_onednn.native.values import Access, Matrix, Memory, Value
 
 _ROW_SCALE_BYTES = 8
@@ -54,54 +54,68 @@ class RunTimeScales:
     ) -> None:
         self._table = Table(torch.ones(channels) if multiplier is None else multiplier)
         self._axis, self._granularity = axis, granularity
-        self._recipe = granularity, axis, id(multiplier)
+        self.recipe = granularity, axis, id(multiplier)
+        """Layers with equal recipes can share a rounded input."""
 
     def __call__(self, plan: Plan, value: Value) -> Rounded:
-        round_it = self._round_rows if self._granularity == "row" else self._round_samples
-        return plan.once(
-            (value, self._recipe), lambda: round_it(plan, *self._matrices(plan, value))
-        )
+        add_steps = self._round_rows if self._granularity == "row" else self._round_samples
+        return plan.once((value, self.recipe), lambda: add_steps(plan, value))
 
-    def _matrices(self, plan: Plan, value: Value) -> tuple[Matrix, Matrix]:
+    def delegate(self, plan: Plan, value: Value) -> tuple[Fields, list[Access]]:
+        """For a step that rounds the rows of `value` itself: its RowRounding and its writes."""
+        target = self._target(value)
+        scales = Memory(target.rows * _ROW_SCALE_BYTES)
+        plan.once((value, self.recipe), lambda: Rounded(target, scales))
+        fields = {"multiplier": self._table, "output": target.fields(), "scales": scales.ref()}
+        return fields, [target.by_rows(), Access(scales, target.by_rows().pattern)]
+
+    def _target(self, value: Value) -> Matrix:
         target = Value.new(value.shape, torch.uint8, self._axis).as_matrix(self._axis)
         assert target
-        return layout.as_matrix(plan, value, self._axis, None), target
+        return target
 
-    def _round_rows(self, plan: Plan, source: Matrix, target: Matrix) -> Rounded:
-        scales = Memory(source.rows * _ROW_SCALE_BYTES)
+    def _round_rows(self, plan: Plan, value: Value) -> Rounded:
+        source = layout.as_matrix(plan, value, self._axis, None)
+        rounding, writes = self.delegate(plan, value)
         plan.add(
             "QuantizeRows",
-            self._fields(source, target, scales) | {"rows": source.rows},
+            {
+                "input": source.fields(),
+                "rows": source.rows,
+                "columns": source.columns,
+                "rounding": rounding,
+            },
             tasks=plan.tasks_for(source.rows * (source.columns / 4 + 60), source.rows),
             reads=[source.by_rows()],
-            writes=[target.by_rows(), Access(scales, target.by_rows().pattern)],
-            shape=source.value.shape,
+            writes=writes,
+            shape=value.shape,
         )
-        return Rounded(target, scales)
+        return self(plan, value)
 
-    def _round_samples(self, plan: Plan, source: Matrix, target: Matrix) -> Rounded:
-        batch = source.value.shape[0]
+    def _round_samples(self, plan: Plan, value: Value) -> Rounded:
+        source, target = layout.as_matrix(plan, value, self._axis, None), self._target(value)
+        batch = value.shape[0]
         bounds, parts = reduce.partial_results(plan, source, batch, finds_bounds=True)
         table_bytes = 2 * 4 * (source.columns + 4 * plan.kernels.lanes)
         scales = Memory(batch * table_bytes)
-        sizes = {"batch": batch, "rows": source.rows // batch, "parts": parts}
         plan.add(
             "QuantizeSamples",
-            self._fields(source, target, scales)
-            | {"bounds": bounds.fields(), "per_channel": self._granularity == "channel", **sizes},
+            {
+                "input": source.fields(),
+                "bounds": bounds.fields(),
+                "output": target.fields(),
+                "batch": batch,
+                "rows": source.rows // batch,
+                "columns": source.columns,
+                "parts": parts,
+                "per_channel": self._granularity == "channel",
+                "multiplier": self._table,
+                "scales": scales.ref(),
+            },
             tasks=plan.tasks_for(source.rows * source.columns / 6, source.rows),
             reads=[source.by_rows(), bounds.anywhere()],
             writes=[target.by_rows(), Access(scales)],
-            shape=source.value.shape,
+            shape=value.shape,
             scratch_bytes=table_bytes,
         )
         return Rounded(target, scales)
-
-    def _fields(self, source: Matrix, target: Matrix, scales: Memory) -> dict[str, object]:
-        return {
-            "input": source.fields(),
-            "output": target.fields(),
-            "columns": source.columns,
-            "multiplier": self._table,
-            "scales": scales.ref(),
-        }

@@ -35,7 +35,7 @@ def check_node(node: Node) -> None:
     if node.kind is Kind.LAYER:
         is_int8 = isinstance(node.args["weight"], QuantizedWeight)
         require(not is_int8, "its int8 weight does not fit its input, bias or result")
-    elif node.kind not in (None, Kind.ARITHMETIC, Kind.FLOAT):
+    elif node.kind not in (None, Kind.ARITHMETIC, Kind.TABLE, Kind.FLOAT):
         _check_operation(node)
 
 

@@ -1,0 +1,103 @@
+"""Scaled dot-product attention, with padding, causal and additive masks."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from qcore.plugins import Operation, UnsupportedError
+from qcore_onednn.native import layout
+from qcore_onednn.native.kernels import views
+from qcore_onednn.native.plan import Plan
+from qcore_onednn.native.tables import Fields
+from qcore_onednn.native.values import Access, Value
+
+# Beyond this, rounding the weights of a row could make its sum overflow.
+_MOST_KEYS = 2**16
+_MOST_QUERIES_AT_ONCE = 8
+
+
+def attention(operation: Operation) -> Callable[..., Value]:
+    def plan_step(plan: Plan, query: Value, key: Value, value: Value, **late: Any) -> Value:
+        options = {**operation.options, **late}
+        if options["dropout_p"] or not len(query.shape) == len(key.shape) == len(value.shape):
+            raise UnsupportedError("it has dropout, or operands of different ranks")
+        if len(query.shape) == 4:
+            return _add_step(plan, query, key, value, options)
+        if len(query.shape) != 3:
+            raise UnsupportedError("it has neither three nor four axes")
+        query, key, value = (each.viewed(each.layout[None]) for each in (query, key, value))
+        result = _add_step(plan, query, key, value, options)
+        return result.viewed(result.layout[0])
+
+    return plan_step
+
+
+def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[str, Any]) -> Value:
+    batch, heads, queries, width = query.shape
+    key_heads, keys, value_width = value.shape[1:]
+    shares_heads = heads == key_heads or (options["enable_gqa"] and heads % key_heads == 0)
+    fits = key.shape == (batch, key_heads, keys, width) and value.shape[0] == batch
+    if not (fits and shares_heads and keys <= _MOST_KEYS):
+        raise UnsupportedError("the queries, keys and values do not fit together")
+    if {query.dtype, key.dtype, value.dtype} != {torch.float32}:
+        raise UnsupportedError("it is not in float32")
+    inputs = {"query": query, "key": key, "value": value}
+    if (mask := _mask(plan, options, (batch, heads, queries, keys))) is not None:
+        inputs["mask"] = mask
+    inputs = {name: _with_dense_rows(plan, each) for name, each in inputs.items()}
+    # Tokens outermost, as the projection that follows wants them.
+    tokens = Value.new((batch, queries, heads, value_width), torch.float32)
+    result = tokens.viewed(tokens.layout.transpose(1, 2))
+
+    multiply_adds = batch * heads * queries * keys * (width + value_width)
+    tasks = plan.tasks_for(multiply_adds / 16, batch * heads * queries)
+    query_parts = min(tasks // math.gcd(tasks, batch * heads), math.ceil(queries / 32))
+    spare = 4 * plan.kernels.lanes
+    floats = (keys + spare + _MOST_QUERIES_AT_ONCE) * (width + value_width + 2 * spare)
+    plan.add(
+        "Attention",
+        {name: _heads(each) for name, each in (inputs | {"output": result}).items()}
+        | {
+            "mask_is_bool": mask is not None and mask.dtype == torch.bool,
+            "is_causal": options["is_causal"],
+            "batch": batch,
+            "heads": heads,
+            "heads_per_key": heads // key_heads,
+            "queries": queries,
+            "keys": keys,
+            "width": width,
+            "value_width": value_width,
+            "scale": float(width**-0.5 if options["scale"] is None else options["scale"]),
+            "query_parts": query_parts,
+        },
+        tasks=min(tasks, batch * heads * query_parts),
+        reads=[Access(each.memory) for each in inputs.values()],
+        writes=[Access(result.memory)],
+        shape=(batch, heads, queries, keys, width),
+        scratch_bytes=4 * floats + 8 * queries,
+        multiply_adds=multiply_adds,
+    )
+    return result
+
+
+def _mask(plan: Plan, options: dict[str, Any], shape: tuple[int, ...]) -> Value | None:
+    mask = options["attn_mask"]
+    if mask is None:
+        return None
+    mask = Value.constant(mask) if isinstance(mask, torch.Tensor) else mask
+    if mask.dtype not in (torch.bool, torch.float32) or options["is_causal"]:
+        raise UnsupportedError("torch refuses this mask")
+    return views.view(torch.Tensor.expand, plan, mask, shape)
+
+
+def _with_dense_rows(plan: Plan, value: Value) -> Value:
+    is_dense = value.shape[-1] == 1 or value.layout.stride(-1) == 1
+    return value if is_dense else layout.copied_once(plan, value, -1)
+
+
+def _heads(value: Value) -> Fields:
+    names, item = ("sample_stride", "head_stride", "row_stride"), value.dtype.itemsize
+    strides = {name: step * item for name, step in zip(names, value.layout.stride(), strict=False)}
+    return {"data": value.ref(), **strides}

@@ -1,0 +1,109 @@
+"""Transformers, embeddings and recurrent layers."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+import qcore
+from support.checks import assert_int8, assert_layers, assert_tracks
+from support.models import chain
+
+
+class HandWritten(nn.Module):
+    """A block with every idiom spelt out, and a classifier on its first token."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.gain = nn.Embedding(100, 64), nn.Parameter(torch.rand(64) + 0.5)
+        self.mix, self.out = nn.Linear(64, 192), nn.Linear(64, 64)
+        self.gate, self.up, self.down = nn.Linear(64, 96), nn.Linear(64, 96), nn.Linear(96, 64)
+        self.head = nn.Linear(64, 32)
+
+    def forward(self, ids, mask):
+        x = self.words(ids)
+        normalized = self.gain * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+        query, key, value = self.mix(normalized).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+        bias = (1.0 - mask[:, None, None, :].float()) * torch.finfo().min
+        weights = (query @ key.transpose(-1, -2) / 4 + bias).softmax(-1)
+        x = x + self.out((weights @ value).transpose(1, 2).flatten(2))
+        gate = self.gate(x)
+        x = x + self.down(gate * torch.sigmoid(gate) * self.up(x))
+        y = self.head(x[:, 0])
+        return 0.5 * y * (1 + torch.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * torch.pow(y, 3))))
+
+
+def sentences(count, length):
+    lengths = torch.randint(1, length + 1, (count, 1))
+    return torch.randint(100, (count, length)), (torch.arange(length) < lengths).long()
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_hand_written_transformer(backend, calibrated):
+    model = HandWritten().eval()
+    q = qcore.quantize(model, backend, calibration=[sentences(8, 12)] * 2 if calibrated else None)
+
+    for shape in [(8, 12), (1, 1), (3, 40)]:
+        inputs = sentences(*shape)
+        assert_tracks(q(*inputs), model(*inputs), per_dim=0)
+    layers = {layer.name: layer for layer in qcore.report(q).layers}
+    ops = {op for layer in layers.values() for op in layer.pattern.split("+")}
+    assert ops == {
+        "embedding",
+        "rms_norm",
+        "linear",
+        "attention",
+        "silu",
+        "gelu",
+        "add",
+        "mul",
+        "_to_copy",
+        "rsub",
+    }
+    assert layers["down"].multiply_adds == 8 * 96 * 64, "only the first token is needed"
+    assert_layers(q, "int8", "words", "mix", "out", "gate", "up", "down", "head")
+
+
+def test_index_outside_the_table_raises_as_in_float(backend):
+    model = chain(words=nn.Embedding(10, 32), head=nn.Linear(32, 8))
+    q = qcore.quantize(model, backend, example_inputs=torch.tensor([[1, 2]]))
+    with pytest.raises(IndexError):
+        q(torch.tensor([[1, 10]]))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_embedding_bag(mode):
+    model = chain(bag=nn.EmbeddingBag(500, 32, mode=mode, padding_idx=3), head=nn.Linear(32, 16))
+    q = qcore.quantize(model, "onednn")
+
+    for ids in (torch.randint(6, (7, 5)), torch.randint(4, 500, (2, 9))):
+        assert_tracks(q(ids), model(ids))
+    assert_layers(q, "int8", "bag", "head")
+    assert q.bag.weight.weight.values.dtype == torch.int8
+
+
+RECURRENT = {
+    "lstm": lambda: nn.LSTM(24, 40, num_layers=2),
+    "lstm_both_ways": lambda: nn.LSTM(24, 40, 2, batch_first=True, bidirectional=True),
+    "lstm_projected": lambda: nn.LSTM(24, 40, proj_size=20, bias=False),
+    "gru": lambda: nn.GRU(24, 40, num_layers=2, bidirectional=True),
+}
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("name", RECURRENT)
+def test_recurrent_layer(backend, name):
+    model = RECURRENT[name]().eval()
+    q = qcore.quantize(model, backend)
+
+    x = torch.randn(5, 5, 24)
+    state = model(x)[1]
+    for inputs in [(x,), (torch.randn(9, 1, 24),), (x[0],), (x, state)]:
+        assert_tracks(q(*inputs), model(*inputs))
+    packed = pack_padded_sequence(x, [3, 5, 1, 5, 2], enforce_sorted=False)
+    (output, final), (expected, expected_final) = q(packed), model(packed)
+    assert_tracks((output.data, final), (expected.data, expected_final))
+    assert not torch.equal(output.data, expected.data)
+    assert_int8(q)
