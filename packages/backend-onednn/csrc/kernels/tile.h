@@ -105,8 +105,10 @@ template <int kRows, int kVectors, bool kRowScales>
 [[gnu::noinline]] void multiply_buffered(Task& task, const Conv& conv, Panel& panel, Span rows) {
   constexpr int kBufferedRows = 96 / kVectors / kRows * kRows;
   Floats buffer[kBufferedRows][kVectors];
-  for (Size first = rows.begin; first < rows.end; first += kBufferedRows) {
-    const Size end = min(first + kBufferedRows, rows.end);
+  // After a single tile, the stores drain while the next one multiplies, if that takes long enough.
+  const Size step = conv.segments * conv.depth >= 64 ? kRows : kBufferedRows;
+  for (Size first = rows.begin; first < rows.end; first += step) {
+    const Size end = min(first + step, rows.end);
     Tile<kRows, kVectors> tile(conv, panel);
     for (Size row = first; row < end; row += kRows) {
       Ints sums[kRows][kVectors];
