@@ -235,7 +235,8 @@ struct Gather {
   Matrix input, output;
   Size rows, columns;
   const Size* indices;
-  QCORE_FIELDS(input, output, rows, columns, indices)
+  Size shuffled_groups;  // If not 0, the indices interleave this many equal groups.
+  QCORE_FIELDS(input, output, rows, columns, indices, shuffled_groups)
 };
 
 // Transposes each of a batch of dense float matrices.

@@ -18,7 +18,29 @@ void gather(const Gather& step, Task& task) {
   }
 }
 
+template <int kGroups>
+void shuffle_bytes(const Gather& step, Task& task) {
+  const Span rows = share(step.rows, task);
+  const Size width = step.columns / kGroups;
+  for (Size row = rows.begin; row < rows.end; ++row) {
+    const uint8_t* source = row_of(task, step.input, row);
+    uint8_t* target = row_of(task, step.output, row);
+    for (Size column = 0; column < width; column += kLanes) {
+      Ints words{};
+      QCORE_UNROLL
+      for (int group = 0; group < kGroups; ++group)
+        words |= widen(source + group * width + column) << (8 * group);
+      store_bytes<kGroups * kLanes>(target + kGroups * column, first_bytes<kGroups>(words),
+                                    kGroups * min<Size>(kLanes, width - column));
+    }
+  }
+}
+
 inline void run(const Gather& step, Task& task) {
+  if (step.input.is_bytes() && step.shuffled_groups >= 2 && step.shuffled_groups <= 4) {
+    return with_constant<2, 4>(step.shuffled_groups,
+                               [&](auto groups) { shuffle_bytes<groups>(step, task); });
+  }
   (step.input.is_bytes() ? gather<uint8_t> : gather<float>)(step, task);
 }
 

@@ -1,7 +1,7 @@
 // Float to uint8: from separate planes, and on scales that are found at run time.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/epilogue.h"
 
 namespace qcore::QCORE_ISA {
 
@@ -162,18 +162,17 @@ inline void run(const QuantizeSamples& step, Task& task) {
   const Span rows = share(step.batch * step.rows, task);
   float* const factors = reinterpret_cast<float*>(task.scratch);
   float* const zero_points = factors + round_up(step.columns, kVectorBytes);
+  const Matrix output{step.output.data, step.output.stride, {factors, factors, zero_points}};
   for (Size row = rows.begin; row < rows.end;) {
     const Size sample = row / step.rows, end = min((sample + 1) * step.rows, rows.end);
     fit_sample(step, task, sample, factors, zero_points,
                row % step.rows ? nullptr : address(task, step.scales));
-    for (; row < end; ++row) {
-      const float* source = row_of<float>(task, step.input, row);
-      store_steps(row_of(task, step.output, row), step.columns,
-                  [&](Size column, Size count) QCORE_LAMBDA {
-                    return fma(load_floats(source + column, count), load<Floats>(factors + column),
-                               load<Floats>(zero_points + column));
-                  });
-    }
+    for_each_block({row, end}, step.columns, [&](auto vectors, Block block) {
+      write_block<vectors, false>(task, output, block,
+                                  Rows<vectors, false>::of(task, step.input, block),
+                                  Affine<vectors>::of(nullptr, nullptr, 0), -kInfinity, kInfinity);
+    });
+    row = end;
   }
 }
 

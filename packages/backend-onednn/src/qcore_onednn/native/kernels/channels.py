@@ -18,8 +18,12 @@ from qcore_onednn.native.values import Value
 class Gather:
     """Picks channels, with their values as they are stored."""
 
-    def __init__(self, indices: torch.Tensor) -> None:
-        self._count, self._table = len(indices), sizes_table(indices.tolist())
+    def __init__(self, indices: torch.Tensor, shuffled_groups: int = 0) -> None:
+        self._count = len(indices)
+        self._fields = {
+            "indices": sizes_table(indices.tolist()),
+            "shuffled_groups": shuffled_groups,
+        }
 
     def __call__(self, plan: Plan, value: Value, grid: Grid | None) -> Value:
         source = layout.as_matrix(plan, value, 1, grid)
@@ -29,7 +33,7 @@ class Gather:
         sizes = {"rows": target.rows, "columns": target.columns}
         plan.add(
             "Gather",
-            {"input": source.fields(), "output": target.fields(), "indices": self._table, **sizes},
+            {"input": source.fields(), "output": target.fields(), **self._fields, **sizes},
             tasks=plan.tasks_for(target.rows * target.columns, target.rows),
             reads=[source.by_rows()],
             writes=[target.by_rows()],
@@ -88,7 +92,7 @@ def shuffle(operation: Operation) -> Callable[..., Value]:
         if len(value.shape) < 3 or groups < 1 or value.shape[1] % groups:
             raise UnsupportedError("the channels do not divide into the groups")
         indices = torch.arange(value.shape[1], device="cpu").view(groups, -1).t().flatten()
-        shuffled = Gather(indices)(plan, value, grid)
+        shuffled = Gather(indices, groups)(plan, value, grid)
         return _rescaled(
             plan, shuffled, select_channels(grid, len(indices), indices), operation.epilogue.output
         )
