@@ -10,7 +10,13 @@ from torch import fx, nn
 
 import qcore
 from qcore import plugins
-from qcore.testing._compare import are_equal, expect, expect_close, expect_same_steps
+from qcore.testing._compare import (
+    NonconformityError,
+    are_equal,
+    expect,
+    expect_close,
+    expect_same_steps,
+)
 from qcore.testing._subject import Subject
 
 _MIN_DB_TO_REFERENCE = 30
@@ -69,6 +75,15 @@ def tracks_float_at_any_size_and_layout(subject: Subject) -> None:
         expect_close(subject.q(each), subject.model(each), _MIN_DB_TO_FLOAT, f"float, on {name}")
 
 
+def refuses_too_few_channels(subject: Subject) -> None:
+    """Core does not check this, and an engine that does not either reads past its input."""
+    try:
+        subject.q(subject.x[:, 1:])
+    except RuntimeError:
+        return
+    raise NonconformityError("an input with too few channels gets an answer")
+
+
 def keeps_samples_apart(subject: Subject) -> None:
     loud = torch.cat([subject.x[:1], 100 * subject.x[1:]])
     beside_loud, alone = ([y[:1] for y in subject.q(x)] for x in (loud, loud[:1]))
@@ -103,6 +118,7 @@ CHECKS = (
     matches_the_reference,
     is_mapped_and_lowered,
     tracks_float_at_any_size_and_layout,
+    refuses_too_few_channels,
     keeps_samples_apart,
     leaves_inputs_and_results_alone,
     does_not_hide_nan,

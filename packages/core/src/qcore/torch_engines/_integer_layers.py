@@ -55,7 +55,7 @@ class IntegerLinear(_IntegerLayer):
 class IntegerConvolution(_IntegerLayer):
     def __init__(self, engine: Engine, layer: Layer) -> None:
         super().__init__(engine, layer)
-        geometry = layer.geometry
+        geometry, self._check_input = layer.geometry, layer.check_input
         # An engine pads with the labelled zero point. If the true ones differ, we pad as well and
         # drop the outputs that this adds: without its own padding FBGEMM leaves its fast kernels.
         self._pads = any(geometry.padding) and not self._source.has_one_zero_point
@@ -64,6 +64,7 @@ class IntegerConvolution(_IntegerLayer):
         self._margins = [math.ceil(padding / stride) * stride for padding, stride in axes]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        self._check_input(x)  # QNNPACK does not, and would read past the end.
         if not self._pads:
             return self._finish(self._apply_weights(x))
         padded = pad(unwrap(x), self._margins, self._source.shift(x.dim()))
