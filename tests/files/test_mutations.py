@@ -9,10 +9,9 @@ import pytest
 import torch
 
 import qcore
-from support.files import Toy, editing
-from support.models import batches
+from support.files import Toy, ToyEncoder, editing
 
-ROUNDS = int(os.environ.get("QCORE_MUTATIONS", 300))
+ROUNDS = int(os.environ.get("QCORE_MUTATIONS", 200))
 ODD_VALUES = [None, True, -1, 0, 1, 2, 2**31, 2**63, 0.5, float("nan"), "", "x\ud800", [], {}]
 TENSOR_CHANGES = [
     *(torch.neg, torch.zeros_like, torch.flatten, torch.Tensor.half, torch.Tensor.long),
@@ -57,9 +56,11 @@ def change_bytes(source, target, rng):
 
 
 @pytest.mark.parametrize("change", [change_document, change_tensor, change_bytes])
-def test_changed_file_is_refused_or_works(backend, change, path):
-    original, skeleton, x = path.with_name("original"), Toy(), torch.randn(2, 3, 8, 8)
-    qcore.save(qcore.quantize(Toy(), backend, calibration=batches(2, 3, 8, 8)), original)
+@pytest.mark.parametrize("toy", [Toy, ToyEncoder])
+def test_changed_file_is_refused_or_works(backend, toy, change, path):
+    original, skeleton = path.with_name("original"), toy()
+    x = torch.randn(2, 3, 8, 8) if toy is Toy else torch.randint(10, (2, 6))
+    qcore.save(qcore.quantize(toy(), backend, calibration=[x]), original)
     answered = 0
     for seed in range(ROUNDS if change is change_document else ROUNDS // 4):
         change(original, path, random.Random(seed))

@@ -34,6 +34,21 @@ class Toy(nn.Module):
         return {"features": features, "scores": self.head(features).softmax(-1)}
 
 
+class ToyEncoder(nn.Module):
+    """Captured whole, with the ops of a transformer."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm = nn.Embedding(10, 16), nn.LayerNorm(16)
+        self.projection = nn.Linear(16, 48)
+
+    def forward(self, tokens):
+        y = self.norm(self.table(tokens))
+        query, key, value = self.projection(y)[:, None].split(16, -1)
+        mask = (tokens > 0)[:, None, None]
+        return y + functional.scaled_dot_product_attention(query, key, value, mask)[:, 0]
+
+
 class Branching(nn.Module):
     """Its control flow, its state and its recurrent layer stay Python."""
 

@@ -35,8 +35,22 @@ def check_node(node: Node) -> None:
     if node.kind is Kind.LAYER:
         is_int8 = isinstance(node.args["weight"], QuantizedWeight)
         require(not is_int8, "its int8 weight does not fit its input, bias or result")
-    elif node.kind not in (None, Kind.ARITHMETIC, Kind.TABLE, Kind.FLOAT):
+    elif node.kind is Kind.TABLE:
+        table, indices = node.args["weight"], node.args["indices"]
+        fits = len(table.shape) == 2 and node.shape == (*indices.shape, table.shape[1])
+        require(fits, "its shape does not follow from its table and its indices")
+    elif node.op in ("layer_norm", "rms_norm"):
+        _check_norm(node)
+    elif node.kind not in (None, Kind.ARITHMETIC, Kind.FLOAT):
         _check_operation(node)
+
+
+def _check_norm(node: Node) -> None:
+    count = len(node.args["normalized_shape"])
+    require(count and node.args["input"].shape == node.shape, "it does not normalize its input")
+    for name in ("weight", "bias"):
+        if (factors := node.args.get(name)) is not None:
+            require(factors.shape == node.shape[-count:], f"its {name} does not fit its input")
 
 
 def _check_operation(node: Node) -> None:
