@@ -154,3 +154,22 @@ def test_exclusions(entry):
     assert_layers(q, "float", "block.first")
     assert_layers(q, "int8", "head")
     assert torch.equal(q.block.first.weight, model.block.first.weight)
+
+
+def test_constant_calibration_leaves_the_scales_to_run_time():
+    check(convnet(), torch.randn(2, 32, 8, 8), calibration=[torch.zeros(2, 32, 8, 8)])
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_default_dtype_of_double(backend, calibrated):
+    torch.set_default_dtype(torch.float64)
+    try:
+        for model, x in [
+            (convnet(), torch.randn(2, 32, 8, 8)),
+            (convnet().float(), torch.randn(2, 32, 8, 8).float()),
+        ]:
+            q = qcore.quantize(model, backend, calibration=[x] if calibrated else None)
+            assert_tracks(q(x), model(x))
+            assert_int8(q)
+    finally:
+        torch.set_default_dtype(torch.float32)

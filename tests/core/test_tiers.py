@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import random
 from collections import namedtuple
 
 import pytest
@@ -160,3 +161,78 @@ def test_changes_that_could_not_reach_the_graph_are_refused(change):
     assert q.to("cpu").float().eval() is q
     with pytest.raises(qcore.QcoreError):
         change(q)
+
+
+def test_call_of_a_new_form_gets_a_fused_graph_of_its_own():
+    model, x = Flexible().eval(), torch.randn(8, 128)
+    q = qcore.quantize(model, "onednn", calibration=batches(8, 128))
+
+    for gain in range(2, 8):
+        for each in (q, copy.deepcopy(q)):
+            assert_tracks(each(x, gain), model(x, gain))
+    assert len(q._tiers.root._graphs) == 4
+    assert not float_kernels(q, x, 2) | float_kernels(q, x, 7)
+
+
+class Resettable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.gain = mlp(), 1.0
+
+    def forward(self, x, gain=None):
+        self.gain = gain or self.gain
+        return self.body(x) * self.gain
+
+
+@pytest.mark.parametrize(
+    "change", [lambda m, x: m(x, gain=3.0), lambda m, x: setattr(m, "gain", 3.0)]
+)
+def test_state_that_changes_later_retires_the_graph(change, tmp_path):
+    model, x = Resettable().eval(), torch.randn(8, 128)
+    q = qcore.quantize(model, "onednn", calibration=batches(8, 128))
+    q(x)
+
+    change(q, x)
+    change(model, x)
+    assert_tracks(q(x), model(x))
+    assert_int8(q)
+    qcore.save(q, tmp_path / "saved")
+    assert_tracks(qcore.load(tmp_path / "saved", model=model)(x), model(x))
+
+
+class Cache:
+    def __init__(self):
+        self.rows = []
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp()
+
+    def forward(self, x, cache):
+        cache.rows.append(self.body(x))
+        return torch.cat(cache.rows)
+
+
+def test_first_call_uses_an_argument_with_state_only_once():
+    model, x = Decoder().eval(), torch.randn(2, 128)
+    q = qcore.quantize(model, "onednn")
+    assert_tracks(q(x, Cache()), model(x, Cache()))
+    assert_int8(q)
+
+
+class Dithered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp()
+
+    def forward(self, x):
+        return self.body(x) + random.random()
+
+
+def test_pythons_random_numbers_are_not_frozen():
+    x = torch.randn(2, 128)
+    q = qcore.quantize(Dithered(), "onednn", example_inputs=x)
+    assert not torch.equal(q(x), q(x))
+    assert_int8(q)

@@ -1,7 +1,7 @@
 """Gather each run of supported nodes into one native program."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from torch import fx, nn
 
@@ -9,13 +9,13 @@ from qcore.plugins import Layer
 from qcore_onednn import library, settings
 from qcore_onednn.native import isa, subgraphs, tables
 from qcore_onednn.native.kernels import is_about_sizes, kernel_for
-from qcore_onednn.native.program import NativeProgram, weight_bytes
+from qcore_onednn.native.program import NativeProgram
 from qcore_onednn.native.shape_cache import ShapeCache, cacheable_nodes
 
 
 def lower(model: fx.GraphModule) -> nn.Module:
     chosen = isa.best_kernels()
-    with tables.pooled(weight_bytes(model.graph.nodes)):
+    with tables.pooled(_weight_bytes(model.graph.nodes)):
         kernels = {
             node: kernel
             for node in model.graph.nodes
@@ -26,11 +26,13 @@ def lower(model: fx.GraphModule) -> nn.Module:
         part = subgraphs.cut(model, cached)
         result.replace(part, "shape_cache", ShapeCache(part.module))
     for level, nodes in sorted(_levels(model.graph, kernels).items()):
-        if level % 2 == 0 or not weight_bytes(nodes):
+        if level % 2 == 0 or not _weight_bytes(nodes):
             for node in nodes:
                 if node not in cached:
                     result.copy(node)
             continue
+        for node in nodes:
+            node.meta["kernel"] = f"native {chosen.name}"
         part = subgraphs.cut(model, nodes)
         program = NativeProgram(
             part.module, {part.copies[node]: kernels[node] for node in nodes}, chosen
@@ -39,6 +41,11 @@ def lower(model: fx.GraphModule) -> nn.Module:
             return program
         result.replace(part, f"program_{level}", program)
     return result.finish()
+
+
+def _weight_bytes(nodes: Iterable[fx.Node]) -> int:
+    modules = (node.meta.get("reference") for node in nodes)
+    return sum(module.weight.numel() for module in modules if isinstance(module, Layer))
 
 
 def _levels(graph: fx.Graph, kernels: Collection[fx.Node]) -> dict[int, list[fx.Node]]:

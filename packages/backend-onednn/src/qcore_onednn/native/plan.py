@@ -1,9 +1,11 @@
 """Collect a program's steps for one set of input shapes, and find where threads must wait."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from torch import fx
 
 from qcore_onednn import _native
 from qcore_onednn.native import arena
@@ -22,17 +24,17 @@ class Step:
     fields: Fields
     tasks: int
     waits: bool
-    name: str
+    node: fx.Node
     shape: Sequence[int]
     multiply_adds: int
 
 
 class Plan:
-    def __init__(self, kernels: _native.Kernels, threads: int, weight_bytes: int) -> None:
-        self.kernels, self.threads, self.weight_bytes = kernels, threads, weight_bytes
+    def __init__(self, kernels: _native.Kernels, threads: int) -> None:
+        self.kernels, self.threads = kernels, threads
         self.steps: list[Step] = []
-        self.current_name = ""
-        """Of the layer being planned, for profiles."""
+        self.current_node: fx.Node
+        """The one being planned, for profiles."""
         self._scratch_bytes = 0
         self._phase = 0
         self._written: dict[Memory, Hashable] = {}
@@ -56,8 +58,8 @@ class Plan:
         fields: Fields,
         *,
         tasks: int,
-        reads: Iterable[Access],
-        writes: Iterable[Access],
+        reads: Sequence[Access],
+        writes: Sequence[Access],
         shape: Sequence[int],
         scratch_bytes: int = 0,
         multiply_adds: int = 0,
@@ -80,7 +82,7 @@ class Plan:
         for memory, _ in (*read, *written):
             self._lifetimes.setdefault(memory, [self._phase, 0])[1] = self._phase
         self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
-        self.steps.append(Step(kind, fields, tasks, waits, self.current_name, shape, multiply_adds))
+        self.steps.append(Step(kind, fields, tasks, waits, self.current_node, shape, multiply_adds))
 
     def compile(self) -> _native.Program:
         """The result reads tables that this plan keeps alive."""

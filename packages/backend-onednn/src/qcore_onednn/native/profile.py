@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from qcore_onednn.native.plan import Step
-from qcore_onednn.native.program import timings
+from qcore_onednn.native.program import timed_steps
 
 _RUNS = 30
 
@@ -25,15 +25,12 @@ def profile(q: nn.Module, /, *args: Any, **kwargs: Any) -> list[StepTime]:
     """The median time of each native step in `q(*args, **kwargs)`, with a barrier after each."""
     runs: list[list[tuple[Step, float]]] = []
     for _ in range(_RUNS):
-        runs.append([])
-        token = timings.set(runs[-1])
-        try:
+        with timed_steps() as steps:
             q(*args, **kwargs)
-        finally:
-            timings.reset(token)
+        runs.append(steps)
     return [
         StepTime(
-            step.name,
+            getattr(step.node.meta.get("reference"), "name", step.node.name),
             step.kind,
             "x".join(map(str, step.shape)),
             statistics.median(run[index][1] for run in runs),

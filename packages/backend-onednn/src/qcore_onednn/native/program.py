@@ -1,13 +1,14 @@
 """A run of nodes as one native call, planned once for each set of input shapes."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import fx, nn
 
-from qcore.plugins import Layer, NonFiniteError, UnsupportedError
+from qcore.plugins import NonFiniteError, UnsupportedError
 from qcore_onednn import _native
 from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import Kernel
@@ -16,13 +17,18 @@ from qcore_onednn.native.values import ARENA, FIRST_TENSOR, Memory, Value
 
 _REMEMBERED_PLANS = 256
 
-timings: ContextVar[list[tuple[Step, float]] | None] = ContextVar("timings", default=None)
-"""While this holds a list, programs add the seconds of each of their steps to it."""
+_timings: ContextVar[list[tuple[Step, float]] | None] = ContextVar("timings", default=None)
 
 
-def weight_bytes(nodes: Iterable[fx.Node]) -> int:
-    modules = (node.meta.get("reference") for node in nodes)
-    return sum(module.weight.numel() for module in modules if isinstance(module, Layer))
+@contextlib.contextmanager
+def timed_steps() -> Iterator[list[tuple[Step, float]]]:
+    """A list to which programs add the seconds of each of their steps."""
+    steps: list[tuple[Step, float]] = []
+    token = _timings.set(steps)
+    try:
+        yield steps
+    finally:
+        _timings.reset(token)
 
 
 class NativeProgram(nn.Module):
@@ -33,13 +39,13 @@ class NativeProgram(nn.Module):
         self.mapped = mapped
         """The same nodes as modules. They answer, or refuse, shapes that no plan can serve."""
         self._kernels, self._isa = kernels, isa
-        self._weight_bytes = weight_bytes(kernels)
         self._calls: dict[Any, Any] = {}
 
     def forward(self, *inputs: Any) -> Any:
         key: list[Any] = [torch.get_num_threads()]
         for x in inputs:
-            key += (x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else (x,)
+            is_tensor = isinstance(x, torch.Tensor)
+            key += (x.shape, x.stride(), x.dtype, x.is_neg()) if is_tensor else (x,)
         signature = tuple(key)
         call = self._calls.get(signature)
         if call is None:
@@ -48,15 +54,20 @@ class NativeProgram(nn.Module):
             call = self._calls[signature] = self._plan(inputs, key[0])
         return call(*inputs)
 
+    def time_nodes(self, *inputs: Any) -> list[tuple[fx.Node, float]]:
+        with timed_steps() as steps:
+            self.forward(*inputs)
+        return [(step.node, seconds) for step, seconds in steps]
+
     def _plan(self, inputs: tuple[Any, ...], threads: int) -> Any:
-        plan = Plan(self._isa, threads, self._weight_bytes)
+        plan = Plan(self._isa, threads)
         places = [index for index, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
         values: dict[fx.Node, Any] = {}
         given = enumerate(inputs)
         try:
             for node in self.mapped.graph.nodes:
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                plan.current_name = getattr(node.meta.get("reference"), "name", node.name)
+                plan.current_node = node
                 if node.op == "placeholder":
                     index, x = next(given)
                     values[node] = _input(plan, x, places.index(index)) if index in places else x
@@ -76,7 +87,6 @@ class _PlannedCall:
         self._input_places, self._plan, self._threads = input_places, plan, plan.threads
         self._outputs: list[Any] = []
         base = FIRST_TENSOR + len(input_places)
-        plan.current_name = "output"
         for value in outputs:
             if isinstance(value, Value):
                 value = (
@@ -102,7 +112,7 @@ class _PlannedCall:
                 )
                 addresses.append(output.data_ptr())
             outputs.append(output)
-        if (record := timings.get()) is not None:
+        if (record := _timings.get()) is not None:
             record += zip(
                 self._plan.steps, self._program.time(self._threads, addresses), strict=True
             )
@@ -122,6 +132,8 @@ class _Allocation:
 
 
 def _input(plan: Plan, tensor: torch.Tensor, index: int) -> Value:
+    if tensor.is_neg():  # As is the imaginary part of a conjugate.
+        raise UnsupportedError("the memory holds the negated values")
     value = Value.like(tensor, Memory(0, FIRST_TENSOR + index))
     _require_elements(value)
     # Kernels read whole vectors of bytes, which is safe only within the arena.

@@ -11,6 +11,7 @@ from torch import nn
 
 from qcore._capture.calls import Call
 from qcore._errors import QcoreError
+from qcore._progress import progress
 
 
 def calibration_calls(model: nn.Module, batches: Iterable[Any]) -> Iterator[Call]:
@@ -21,16 +22,9 @@ def calibration_calls(model: nn.Module, batches: Iterable[Any]) -> Iterator[Call
             "For a single batch, pass calibration=[batch]."
         )
     has_data = False
-    for index, batch in enumerate(batches):
+    for index, batch in enumerate(progress(batches, "Calibrating", "batch")):
         call = as_call(model, batch, f"calibration batch {index}")
-        tensors = call.tensors()
-        if any(map(_is_corrupt, tensors)):
-            raise QcoreError(
-                f"calibration batch {index} is not finite: it holds NaN or infinity. "
-                "Clean or drop that batch."
-            )
-        if tensors and not any(tensor.numel() for tensor in tensors):
-            raise QcoreError(f"calibration batch {index} is empty. Drop that batch.")
+        require_typical(call, f"calibration batch {index}")
         has_data = True
         yield call
     if not has_data:
@@ -38,6 +32,17 @@ def calibration_calls(model: nn.Module, batches: Iterable[Any]) -> Iterator[Call
             "calibration has no batches (a generator can be read only once). "
             "Pass some, or leave calibration out to find scales at run time."
         )
+
+
+def require_typical(call: Call, description: str) -> None:
+    """Refuse a batch that nothing can be measured on."""
+    tensors = call.tensors()
+    if any(map(_is_corrupt, tensors)):
+        raise QcoreError(
+            f"{description} is not finite: it holds NaN or infinity. Clean or drop that batch."
+        )
+    if tensors and not any(tensor.numel() for tensor in tensors):
+        raise QcoreError(f"{description} is empty. Drop that batch.")
 
 
 @contextlib.contextmanager

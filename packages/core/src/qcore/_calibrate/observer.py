@@ -25,6 +25,9 @@ class Observer:
         self.statistics = {node: Statistics(axis) for node, axis in _channel_axes(graph).items()}
 
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:
+        # A constant batch shows nothing of what will come. With only such, scales stay free.
+        if not self.samples and all(x.numel() > 1 and (x == x.flatten()[0]).all() for x in inputs):
+            return interpreter.run(self._graph, inputs)
         outputs = interpreter.run(self._graph, inputs, self._observe)
         kept_rows = sum(max(len(each.inputs[0]), 1) for each in self.samples)
         if inputs and inputs[0].dim() and kept_rows < _CHECKED_ROWS:

@@ -14,7 +14,9 @@ _QUANTILES = 64
 
 
 def estimate_statistics(graph: Graph) -> dict[Node, Statistics]:
-    normal = torch.special.ndtri((torch.arange(_QUANTILES) + 0.5) / _QUANTILES)[:, None]
+    normal = torch.special.ndtri(
+        (torch.arange(_QUANTILES, dtype=torch.float32) + 0.5) / _QUANTILES
+    )[:, None]
     draws: dict[Node, torch.Tensor] = {}
     for node in graph.nodes:
         known = [draws[source] for source in node.inputs if source in draws]

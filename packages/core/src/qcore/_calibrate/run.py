@@ -1,6 +1,6 @@
 """Calibrate the captured parts of a model, in one pass over the data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch import nn
@@ -16,7 +16,9 @@ def calibrate(
     scratch: nn.Module, parts: Mapping[str, Captured], calls: Iterable[Call]
 ) -> dict[str, Observer]:
     """Give the graphs' nodes their ranges. `scratch` is a copy of the model that is used up."""
-    observers = {path: _watch(scratch.get_submodule(path), part) for path, part in parts.items()}
+    observers = {path: Observer(part.graph) for path, part in parts.items()}
+    for path, part in parts.items():
+        reroute(scratch.get_submodule(path), part, observers[path])
     for index, call in enumerate(calls):
         with blaming(f"calibration batch {index}"):
             call.copy().run(scratch)
@@ -25,15 +27,15 @@ def calibrate(
     return observers
 
 
-def _watch(module: nn.Module, part: Captured) -> Observer:
-    observer, python = Observer(part.graph), module.forward
+def reroute(module: nn.Module, part: Captured, run: Callable[..., Iterable[Any]]) -> None:
+    """Let `run` take the graph's place in those calls of the module that the graph serves."""
+    python = module.forward
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         try:
             inputs = part.signature.match(Call(args, kwargs))
         except NotCapturableError:
             return python(*args, **kwargs)
-        return part.result_of(observer(*inputs))
+        return part.result_of(run(*inputs))
 
     module.forward = forward
-    return observer

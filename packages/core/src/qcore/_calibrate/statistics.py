@@ -17,8 +17,8 @@ class Statistics:
     def __init__(self, axis: int | None) -> None:
         self.axis = axis
         self.count = 0
-        self.low = self.high = self.mean = self.mean_square = torch.zeros(1)
-        self._records = torch.zeros(2, 1)
+        self.low = self.high = self.mean = self.mean_square = torch.zeros(1, dtype=torch.float32)
+        self._records = torch.zeros(2, 1, dtype=torch.float32)
         """Per channel, the peak magnitudes of the two samples with the highest."""
 
     @property

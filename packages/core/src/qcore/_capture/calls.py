@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,7 +29,7 @@ class Call(NamedTuple):
 
     def copy(self) -> Call:
         """A model may write to its inputs, and the user's must stay as they are."""
-        return self.map(lambda tensor: tensor.detach().clone())
+        return Call(*pytree.tree_map(_copied, tuple(self)))
 
     def run(self, function: Callable[..., Any]) -> Any:
         return function(*self.args, **self.kwargs)
@@ -48,13 +50,16 @@ class Parameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         )
 
     def flatten(self, call: Call) -> tuple[Structure, list[torch.Tensor]]:
-        """The arguments by name, in the order of their names, without those at their default."""
+        """The arguments by name, in a canonical order, without those at their default."""
         names = [*self.positional, *(f"*{index}" for index in range(len(call.args)))]
         named = dict(zip(names, call.args, strict=False))
         if named.keys() & call.kwargs.keys():
             raise NotCapturableError("an argument is given twice")
         named |= call.kwargs
-        given = {name: named[name] for name in sorted(named) if not self._is_default(name, named)}
+        # A model can see the order of what it takes through **kwargs.
+        declared = named.keys() & {*self.positional, *self.defaults}
+        order = [*sorted(declared), *(name for name in named if name not in declared)]
+        given = {name: named[name] for name in order if not self._is_default(name, named)}
         tensors: list[torch.Tensor] = []
         return flatten(given, tensors, {}), tensors
 
@@ -98,3 +103,12 @@ def describe(tensors: list[torch.Tensor]) -> tuple[tuple[str, int], ...]:
 def is_plain(tensor: torch.Tensor) -> bool:
     dense = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
     return dense and tensor.is_cpu
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    # Such as a decoder's cache. What cannot be copied, such as a file, has to be shared.
+    with contextlib.suppress(Exception):
+        return copy.deepcopy(value)
+    return value

@@ -3,11 +3,14 @@
 import contextlib
 import io
 import logging
+import pickle
+import random
 import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -20,7 +23,7 @@ from qcore._capture.structure import Structure, flatten, unflatten
 from qcore._errors import NotCapturableError
 
 # Export is not thread-safe, and concurrent exports leave process-wide flags changed.
-_LOCK = threading.RLock()
+EXPORT_LOCK = threading.RLock()
 
 
 class _FlatCall(nn.Module):
@@ -40,14 +43,28 @@ class _FlatCall(nn.Module):
         def run(*flat: torch.Tensor) -> tuple[Any, ...]:
             args, kwargs = unflatten(structure, (flat[index] for index in order), argument_classes)
             outputs: list[Any] = []
+            before, draws = _contents((args, kwargs)), _random_state()
             with IgnoreLayout(flat):
                 results.append(flatten(module.forward(*args, **kwargs), outputs, classes))
+            if _contents((args, kwargs)) != before:
+                raise NotCapturableError("it changes a container that it is given")
+            if _random_state() != draws:
+                raise NotCapturableError("it draws random numbers outside torch")
             return tuple(outputs)
 
         self._run, self.recorded = run, lambda: (results[-1], classes)
 
     def forward(self, *flat: torch.Tensor) -> tuple[Any, ...]:
         return self._run(*flat)
+
+
+def _random_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _contents(arguments: Any) -> tuple[Structure, list[int]]:
+    tensors: list[torch.Tensor] = []
+    return flatten(arguments, tensors, {}), list(map(id, tensors))
 
 
 def capture(module: nn.Module, call: Call, origin: Origin) -> Captured:
@@ -59,7 +76,7 @@ def capture(module: nn.Module, call: Call, origin: Origin) -> Captured:
     if not all(map(is_plain, inputs)):
         raise NotCapturableError("it takes a tensor that is not a dense one on the CPU")
     flat_call = _FlatCall(module, call, inputs)
-    with _LOCK, _quietly():
+    with exclusive_export():
         try:
             program, fakes = _export(flat_call, inputs)
         except Exception as error:
@@ -70,11 +87,27 @@ def capture(module: nn.Module, call: Call, origin: Origin) -> Captured:
 
 
 def _export(module: nn.Module, inputs: list[torch.Tensor]) -> tuple[Any, list[Any]]:
-    from torch.fx.experimental import _config  # Slow to import, and loading a file needs none.
+    try:
+        return _trace(module, inputs, broadcasts=False)
+    except Exception:
+        # A free size cannot broadcast, so a mask of shape (N, 1, H, W) needs its 1 fixed.
+        if not any(1 in tensor.shape[1:] for tensor in inputs):
+            raise
+        return _trace(module, inputs, broadcasts=True)
 
-    axes = tuple(dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO) for tensor in inputs)
-    # Without this setting, a size that is 1 in the example is taken to be 1 always.
-    with _config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
+
+def _trace(
+    module: nn.Module, inputs: list[torch.Tensor], broadcasts: bool
+) -> tuple[Any, list[Any]]:
+    axes = tuple(
+        {
+            axis: torch.export.Dim.AUTO
+            for axis, size in enumerate(tensor.shape)
+            if not (broadcasts and axis and size == 1)
+        }
+        for tensor in inputs
+    )
+    with torch.no_grad():
         program = torch.export.export(
             module, tuple(inputs), dynamic_shapes=(axes,) if axes else None
         )
@@ -83,6 +116,16 @@ def _export(module: nn.Module, inputs: list[torch.Tensor]) -> tuple[Any, list[An
         # This makes the graph functional. None of the model's code runs, so nothing is assumed.
         with unguarded(fakes):
             return program.run_decompositions({}), fakes
+
+
+@contextlib.contextmanager
+def exclusive_export() -> Iterator[None]:
+    """The setting in which qcore calls `torch.export`: quiet, and one thread at a time."""
+    from torch.fx.experimental import _config  # Slow to import, and loading a file needs none.
+
+    # Without this option, a size that is 1 in the example is taken to be 1 always.
+    with EXPORT_LOCK, _quietly(), _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        yield
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 # The sizes of their results follow from their arguments without a case distinction.
 _ASK_ABOUT_LAYOUT = {
@@ -19,6 +20,7 @@ _ASK_ABOUT_LAYOUT = {
     *(torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d),
     functional.multi_head_attention_forward,
 }
+_SQUEEZES = {torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_}
 
 
 def unguarded(fakes: Sequence[Any]) -> Any:
@@ -34,5 +36,25 @@ class IgnoreLayout(TorchFunctionMode):
         self._fakes = fakes
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _SQUEEZES:
+            _settle_squeezed_sizes(*args, **kwargs)
+        elif func is functional.pad and len(args) > 1:
+            args = args[0], [_settled_amount(each) for each in args[1]], *args[2:]
         with unguarded(self._fakes if func in _ASK_ABOUT_LAYOUT else ()):
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
+
+
+def _settle_squeezed_sizes(input: torch.Tensor, *dims: Any, dim: Any = None) -> None:
+    """The rank depends on whether these are 1. Unasked, export assumes not and records nothing."""
+    axes = [axis for axis in pytree.tree_leaves((dims, dim)) if axis is not None]
+    for axis in axes if axes and input.dim() else range(input.dim()):
+        bool(input.shape[axis] == 1)
+
+
+def _settled_amount(amount: Any) -> Any:
+    """Fix TensorFlow's "same" padding, max(..., 0), by a guard: nested, it takes sympy minutes."""
+    from torch.utils._sympy.functions import Max  # Slow to import, and loading a file needs none.
+
+    is_clamped = isinstance(amount, torch.SymInt) and amount.node.expr.has(Max)
+    return int(amount) if is_clamped else amount

@@ -21,7 +21,7 @@ def capture_parts(tree: nn.Module, trial: Trial, excluded: frozenset[str]) -> di
         if module in seen or (path and (path in excluded or not has_weights)):
             return
         seen.add(module)
-        if module in trial.calls and not _must_stay_python(module, trial):
+        if module in trial.calls and not must_stay_python(module, trial):
             with contextlib.suppress(NotCapturableError):
                 parts[path] = capture(module, trial.calls[module], Origin(tree, path, excluded))
                 return
@@ -32,7 +32,7 @@ def capture_parts(tree: nn.Module, trial: Trial, excluded: frozenset[str]) -> di
     return parts
 
 
-def _must_stay_python(module: nn.Module, trial: Trial) -> bool:
+def must_stay_python(module: nn.Module, trial: Trial) -> bool:
     """Export would freeze state and a recurrent layer's length, and run a hook only once."""
     return any(
         inner in trial.stateful

@@ -38,9 +38,9 @@ def snapshot(model: nn.Module, any_device: bool = False) -> nn.Module:
     return tree.requires_grad_(False)
 
 
-def scratch_copy(tree: nn.Module, *also_shared: object) -> nn.Module:
+def scratch_copy(tree: nn.Module) -> nn.Module:
     """A copy that shares the parameters, for trial runs that may change buffers and attributes."""
-    return copy.deepcopy(tree, {id(each): each for each in (*tree.parameters(), *also_shared)})
+    return copy.deepcopy(tree, {id(each): each for each in tree.parameters()})
 
 
 def _bake_weights(module: nn.Module) -> None:

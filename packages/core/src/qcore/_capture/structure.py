@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -58,6 +58,8 @@ def flatten(value: Any, slots: list[Any], classes: dict[str, type]) -> Structure
         children = tuple([flatten(item, slots, classes) for item in value])
         return Structure("tuple" if cls is tuple else "list", children)
     kind: Literal["dict", "namedtuple", "mapping", "dataclass"]
+    if isinstance(value, defaultdict):
+        raise NotCapturableError("it takes or returns a defaultdict")
     if isinstance(value, Mapping):
         kind, items = "dict" if cls is dict else "mapping", dict(value)
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -90,6 +92,11 @@ def unflatten(
     cls: Any = classes.get(str(structure.value))
     if structure.kind == "namedtuple":
         return (cls or namedtuple("Result", list(items), rename=True))(*children)
+    if dataclasses.is_dataclass(cls) and structure.kind == "dataclass":
+        # The items are the finished attributes, which __post_init__ must not see again.
+        instance = object.__new__(cls)  # type: ignore[arg-type]
+        vars(instance).update(items)
+        return instance
     if dataclasses.is_dataclass(cls):
         return cls(**items)  # type: ignore[operator]
     return (cls or Record)(items)

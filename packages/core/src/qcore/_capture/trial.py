@@ -34,12 +34,17 @@ def run_trial(model: nn.Module, call: Call) -> Trial:
             )
 
     handles = [each.register_forward_pre_hook(record, with_kwargs=True) for each in model.modules()]
-    before = {module: _fingerprint(vars(module)) for module in model.modules()}
+    before = {module: state_of(module) for module in model.modules()}
     call.copy().run(model)
-    stateful = {module for module, state in before.items() if state != _fingerprint(vars(module))}
+    stateful = {module for module, state in before.items() if state != state_of(module)}
     for handle in handles:
         handle.remove()
     return Trial(model, calls, stateful)
+
+
+def state_of(module: nn.Module) -> Any:
+    """Equal while the module's own attributes and buffers stay as they are."""
+    return _fingerprint({name: value for name, value in vars(module).items() if "hook" not in name})
 
 
 def _fingerprint(value: Any, depth: int = _STATE_DEPTH) -> Any:

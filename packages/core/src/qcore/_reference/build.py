@@ -65,10 +65,11 @@ class _Builder:
             self._forms[node] = {None: _described(self._graph.placeholder(f"x{index}"), node)}
         for unit in units:
             plan = self.scales.plans[unit]
-            self._forms[unit.result] = {
-                plan.output: _described(self._emit(unit, plan), unit.result)
-            }
-        self._graph.output(tuple(map(self._output, graph.outputs)))
+            step = _described(self._emit(unit, plan), unit.result)
+            step.meta["unit"] = unit
+            self._forms[unit.result] = {plan.output: step}
+        taken: set[Node] = set(graph.inputs)
+        self._graph.output(tuple(self._output(value, taken) for value in graph.outputs))
         return fx.GraphModule(self._attributes, self._graph)
 
     def _emit(self, unit: Unit, plan: Plan) -> fx.Node:
@@ -126,7 +127,7 @@ class _Builder:
             epilogue=epilogue,
             weight=values,
             scale=scale,
-            bias=torch.zeros(len(values)) + (0 if bias is None else bias),
+            bias=torch.zeros_like(scale) + (0 if bias is None else bias),
             geometry=geometry,
             input=grid,
             input_multiplier=None if grid else multiplier,
@@ -173,12 +174,20 @@ class _Builder:
             forms[grid] = _described(self._call_module(Quantize(grid), (forms[None],)), value)
         return forms[grid]
 
-    def _output(self, value: Any) -> Any:
-        """Engines leave tensors channels-last, on which the caller's `view` would fail."""
+    def _output(self, value: Any, taken: set[Node]) -> Any:
+        """Engines leave tensors channels-last, on which the caller's `view` would fail.
+
+        The model's own copies were dropped, and the caller may write to a result. So none shares
+        memory with a constant, or with the inputs and the results that are `taken`.
+        """
         if getattr(value, "dtype", None) is None:
             return self._read(value)
-        method = "contiguous" if _is_computed(value) else "clone"
-        return self._graph.call_method(method, (self._read(value),))
+        result, owner = self._read(value), _owner_of_memory(value)
+        if not isinstance(owner, Node) or owner in taken:
+            dense: dict[str, Any] = {"memory_format": torch.contiguous_format}
+            return self._graph.call_method("clone", (result,), dense)
+        taken.add(owner)
+        return self._graph.call_method("contiguous", (result,))
 
     def _attach(self, stem: str, value: Any) -> str:
         name = f"{stem}_{len(self._attributes)}"
@@ -195,13 +204,12 @@ def _has_nodes(value: Any) -> bool:
     return any(isinstance(leaf, Node) for leaf in leaves(value))
 
 
-def _is_computed(value: Node | torch.Tensor) -> bool:
-    """False for a constant or a view of one, which the caller must not be able to change."""
+def _owner_of_memory(value: Node | torch.Tensor) -> Node | torch.Tensor:
     while isinstance(value, Node) and value.args:
         if not getattr(ops.function_of(value.target), "is_view", False):
             break
         value = value.args["input"]
-    return isinstance(value, Node)
+    return value
 
 
 def _described(emitted: fx.Node, node: Node) -> fx.Node:

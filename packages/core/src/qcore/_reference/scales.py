@@ -95,7 +95,7 @@ class Scales:
             )
 
         sources = [source for node in unit.nodes for source in node.inputs]
-        if unit.result in self._feeds_int8 or plan.needs not in ([], [Need.FLOAT]):
+        if unit.result in self._feeds_int8 or not plan.float_reason:
             self._feeds_int8.update(sources)
         if plan.float_reason:
             self._note(sources, [Need.FLOAT] * len(sources))

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from qcore._errors import NonFiniteError, UnsupportedError
 from qcore._ir import interpreter
@@ -12,6 +12,9 @@ from qcore._modes import plain_mode
 from qcore._reference.build import ReferenceModel, build_reference
 from qcore._reference.modules import Quantize
 from qcore._registry import Backend
+
+TORCH_KERNEL = "torch"
+"""What the report calls the kernel of a step that no backend runs."""
 
 
 class Executable:
@@ -25,7 +28,11 @@ class Executable:
                 if not (refusals := _map_modules(reference, backend)):
                     break
                 declined |= refusals
+            steps = [node for node in reference.module.graph.nodes if "unit" in node.meta]
+            for step in steps:
+                step.meta["kernel"] = _default_kernel(step, reference)
             lowered = backend.lower(model=reference.module)
+        self.kernels = {step.meta["unit"]: str(step.meta["kernel"]) for step in steps}
         self.float_reasons = reference.float_reasons
         self.module: nn.Module = reference.module if lowered is None else lowered
         self._forward = self.module.forward
@@ -60,3 +67,12 @@ def _map_modules(reference: ReferenceModel, backend: Backend) -> dict[Node, str]
             if unit:
                 refusals[unit.head] = str(refusal) or "the backend declined it"
     return refusals
+
+
+def _default_kernel(step: fx.Node, reference: ReferenceModel) -> str:
+    """The class of the module that the backend built. Its lowering may know a better name."""
+    original = step.meta.get("reference")
+    if original not in reference.int8_units:
+        return TORCH_KERNEL
+    mapped = reference.module.get_submodule(str(step.target))
+    return "reference" if mapped is original else type(mapped).__name__

@@ -5,8 +5,10 @@ from typing import Any, Self
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 
 from qcore._capture.parts import has_hooks
+from qcore._capture.trial import state_of
 from qcore._errors import QcoreError
 from qcore._runtime.part import Part
 from qcore._runtime.tiers import Tiers
@@ -26,9 +28,12 @@ class QuantizedModel(nn.Module):
                 vars(self)[registry] = vars(tiers.tree)[registry]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            # torch.compile works around us: it could not trace a backend's kernels.
+            return torch.compiler.disable(self.forward)(*args, **kwargs)
         tree = self._tiers.tree
         if tree is None:
-            return self._tiers.parts[""](*args, **kwargs)
+            return self._tiers.root(*args, **kwargs)
         forward = tree.forward
         if type(forward) is Part and not has_hooks(tree):
             return forward(*args, **kwargs)
@@ -40,6 +45,22 @@ class QuantizedModel(nn.Module):
         if tree is None or name.startswith("__"):
             return super().__getattr__(name)
         return getattr(tree, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The model's own attributes are set on the tree, whose code reads them."""
+        tree = getattr(vars(self).get("_tiers"), "tree", None)
+        if (
+            tree is None
+            or name in vars(self)
+            or hasattr(type(self), name)
+            or not hasattr(tree, name)
+        ):
+            return super().__setattr__(name, value)
+        before = state_of(tree)
+        setattr(tree, name, value)
+        if isinstance(tree.forward, Part) and state_of(tree) != before:
+            tree.forward.retire_graphs()
+        return None
 
     def extra_repr(self) -> str:
         return f"backend={self._tiers.backend.name!r}"

@@ -1,5 +1,6 @@
 """Stand in for a captured module's `forward`."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -8,49 +9,40 @@ from typing import Any
 import torch
 from torch import nn
 
-from qcore._capture.calls import Call
+from qcore._capture.calls import Call, is_plain
 from qcore._capture.captured import Captured
+from qcore._capture.export import EXPORT_LOCK
 from qcore._capture.structure import is_constant
+from qcore._capture.trial import state_of
 from qcore._errors import NotCapturableError, QcoreError
+from qcore._modes import plain_mode
 from qcore._registry import Backend
 from qcore._runtime.executable import Executable
+from qcore._runtime.forward import PythonForward
+from qcore._runtime.variants import capture_variant
 
 _REMEMBERED_SIGNATURES = 1024
-
-
-class PythonForward:
-    """A module's own `forward`, in a form that survives being replaced, copied and pickled."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._module, current = module, vars(module).get("forward")
-        earlier = getattr(current, "python", None)
-        self.override: Any = earlier.override if isinstance(earlier, PythonForward) else current
-        """A `forward` that the user had set on the instance."""
-
-    @property
-    def function(self) -> Callable[..., Any]:
-        return self.override or type(self._module).forward.__get__(self._module)
-
-    def restore(self) -> None:
-        vars(self._module).pop("forward")
-        if self.override:
-            self._module.forward = self.override
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with torch.no_grad():
-            return self.function(*args, **kwargs)
+# Each takes seconds to capture, and packs the weights again.
+_MOST_VARIANTS = 3
 
 
 class Part:
-    """Runs the graph where its guards hold, and the module's Python code elsewhere."""
+    """Runs a graph whose guards hold, and the module's Python code where none does."""
 
     def __init__(self, captured: Captured, backend: Backend, python: PythonForward | None) -> None:
         self.captured, self.python = captured, python
         self.executable = Executable(captured.graph, backend)
+        self.is_stale = False
+        """Whether the module's state has changed since `captured` was made."""
+        self._graphs = [(captured, self.executable)]
+        self._captures_left = _MOST_VARIANTS
         self._routes: dict[Any, Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_routes": {}}
+
+    def retire_graphs(self) -> None:
+        self.is_stale, self._graphs, self._routes = True, [], {}
 
     @property
     def __signature__(self) -> inspect.Signature | None:
@@ -80,25 +72,63 @@ class Part:
         # Aliases make each tensor's place unique, even if the caller passed one twice.
         call = call.map(lambda x: x.detach().requires_grad_(x.requires_grad)) if reusable else call
         try:
-            tensors = self.captured.signature.match(call)
+            captured, executable, tensors = self._find_graph(call)
         except NotCapturableError as mismatch:
-            return self.python or functools.partial(_refuse, str(mismatch))
+            return self._run_python if self.python else functools.partial(_refuse, str(mismatch))
         is_empty = not all(tensor.numel() for tensor in tensors)
-        run = self.executable.run_in_float if is_empty else self.executable.run
+        run = executable.run_in_float if is_empty else executable.run
         if not reusable:
-            return lambda *_, **__: self.captured.result_of(_isolated(run, *tensors))
+            return lambda *_, **__: captured.result_of(_isolated(run, *tensors))
         if torch.is_autocast_enabled("cpu") or any(each.requires_grad for each in tensors):
             run = functools.partial(_isolated, run)
         values = [id(value) for value in (*call.args, *call.kwargs.values())]
         order = [values.index(id(tensor)) for tensor in tensors]
-        if len(values) == len(call.args) == len(order) == 1 and self.captured.result.kind == "slot":
+        if len(values) == len(call.args) == len(order) == 1 and captured.result.kind == "slot":
             return lambda x: run(x)[0]
 
         def route(*args: Any, **kwargs: Any) -> Any:
             given = (*args, *kwargs.values())
-            return self.captured.result_of(run(*[given[index] for index in order]))
+            return captured.result_of(run(*[given[index] for index in order]))
 
         return route
+
+    def _find_graph(self, call: Call) -> tuple[Captured, Executable, list[torch.Tensor]]:
+        if self.python is None:
+            return self.captured, self.executable, self.captured.signature.match(call)
+        if found := self._matching(call):
+            return found
+        # This raises for arguments that no graph could take, before a capture is spent on them.
+        _, tensors = self.captured.signature.parameters.flatten(call)
+        if self._captures_left and all(is_plain(each) and each.numel() for each in tensors):
+            with EXPORT_LOCK, plain_mode():
+                if self._captures_left and not self._matching(call):
+                    self._add_variant(self.python.module, call)
+        if found := self._matching(call):
+            return found
+        raise NotCapturableError("no graph serves it")
+
+    def _matching(self, call: Call) -> tuple[Captured, Executable, list[torch.Tensor]] | None:
+        for captured, executable in self._graphs:
+            with contextlib.suppress(NotCapturableError):
+                return captured, executable, captured.signature.match(call)
+        return None
+
+    def _add_variant(self, module: nn.Module, call: Call) -> None:
+        try:
+            variant = capture_variant(module, call)
+            self._graphs.append((variant, Executable(variant.graph, self.executable.backend)))
+        finally:
+            self._captures_left -= 1
+
+    def _run_python(self, *args: Any, **kwargs: Any) -> Any:
+        """Such a call may change state that the graphs hold as constants."""
+        assert self.python
+        modules = list(self.python.module.modules()) if self._graphs else []
+        before = list(map(state_of, modules))
+        result = self.python(*args, **kwargs)
+        if list(map(state_of, modules)) != before:
+            self.retire_graphs()
+        return result
 
 
 def _isolated(run: Callable[..., Any], *inputs: torch.Tensor) -> Any:

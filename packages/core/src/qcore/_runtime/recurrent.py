@@ -60,7 +60,9 @@ def _sweep(
     """One direction of one layer. Step t works on the first `batch_sizes[t]` sequences."""
     input_weight, hidden_weight, *projection = weights
     is_lstm = len(initial) == 2
-    input_bias, hidden_bias = (torch.zeros(len(hidden_weight)) if b is None else b for b in biases)
+    input_bias, hidden_bias = (
+        rows.new_zeros(len(hidden_weight)) if b is None else b for b in biases
+    )
     (gates,) = input_weight.executable("linear", tuple(rows.shape), {}).run(rows)
     gates += input_bias + hidden_bias if is_lstm else input_bias
     extras = () if is_lstm else (hidden_bias,)
@@ -101,7 +103,7 @@ def _gru_cell(weight: QuantizedWeight) -> Graph:
     )
     reset_gate, update_gate = (_call("sigmoid", _call("add", *each)) for each in (reset, update))
     new = _call("tanh", _call("add", candidate[0], _call("mul", reset_gate, candidate[1])))
-    change = _call("add", hidden, _call("mul", new, -torch.ones(weight.shape[1])))
+    change = _call("add", hidden, _call("mul", new, -weight.scale.new_ones(weight.shape[1])))
     return Graph.computing(
         [inputs, hidden, bias], [_call("add", new, _call("mul", update_gate, change))]
     )

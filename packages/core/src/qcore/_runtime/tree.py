@@ -1,6 +1,6 @@
 """Turn a copy of the user's module tree into the second tier."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from torch import nn
@@ -46,7 +46,7 @@ def table_obstacle(module: nn.Module) -> str | None:
 
 def quantize_tree(
     tree: nn.Module,
-    find: Callable[[torch.Tensor], QuantizedWeight | None],
+    find: Callable[[torch.Tensor], Mapping[int, QuantizedWeight]],
     keep_float: frozenset[str],
     backend: Backend,
 ) -> None:
@@ -59,8 +59,10 @@ def quantize_tree(
     replacements: dict[torch.Tensor, Int8Parameter] = {}
     for _, module, name, value in slots:
         swapped = module.groups if isinstance(module, _CONVOLUTIONS) and module.transposed else 0
-        weight = find(value)
-        if not weight and value.dim() == 2 and (weight := find(value.t())):
+        forms = find(value)
+        swapped = swapped if swapped in forms else next(iter(forms), swapped)
+        weight = forms.get(swapped)
+        if not weight and value.dim() == 2 and (weight := find(value.t()).get(0)):
             swapped = 1
         if not weight and value not in replacements and layer_op(module, name):
             weight = QuantizedWeight.of(swap_channels(value, swapped) if swapped else value)

@@ -23,8 +23,8 @@ def fold_into_layers(graph: Graph) -> None:
         affine = _as_affine(node, layer)
         if affine is None:
             return None
-        ones = torch.ones(layer.shape[channel_axis(layer)])
-        factor, shift = (ones * each for each in affine)
+        ones = torch.ones(layer.shape[channel_axis(layer)], dtype=torch.float32)
+        factor, shift = (ones * torch.as_tensor(each).float() for each in affine)
         bias = layer.args["bias"]
         folded = layer.but(
             args=layer.args | {"bias": shift if bias is None else bias * factor + shift},

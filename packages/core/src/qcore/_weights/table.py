@@ -28,6 +28,11 @@ def quantizable_tables(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if has_constant_table(node) and not node.float_reason]
 
 
+def swapped_groups(layer: Node) -> int:
+    """A tied autoencoder reads one tensor in two layouts, and each needs its own integers."""
+    return layer.args["groups"] if "output_padding" in layer.args else 0
+
+
 class WeightTable:
     """The int8 form of the weights of some graphs."""
 
@@ -36,7 +41,7 @@ class WeightTable:
         self._statistics = ChainMap(
             {node: each for node, each in statistics.items() if each.count}, *estimates
         )
-        self._rounded: dict[Hashable, QuantizedWeight] = {}
+        self._rounded: dict[Hashable, dict[int, QuantizedWeight]] = defaultdict(dict)
         self._dynamic: set[Node] = set()
         self._uses = Counter(
             identity(layer.args["weight"])
@@ -46,12 +51,13 @@ class WeightTable:
         for graph in graphs:
             self._round_weights(graph)
 
-    def find(self, weight: torch.Tensor) -> QuantizedWeight | None:
-        return self._rounded.get(identity(weight))
+    def find(self, weight: torch.Tensor) -> Mapping[int, QuantizedWeight]:
+        """Its int8 forms, by the groups within which their channel axes are swapped, or 0."""
+        return self._rounded.get(identity(weight), {})
 
     def quantized(self, layer: Node) -> Node:
         """The layer with int8 weights, and a bias that cancels their mean error."""
-        weight = self._rounded[identity(layer.args["weight"])]
+        weight = self.find(layer.args["weight"])[swapped_groups(layer)]
         rounded = layer.but(args=layer.args | {"weight": weight})
         geometry, inputs = Geometry.of(layer), self._input_statistics(layer)
         if inputs and not geometry.transposed:
@@ -66,7 +72,7 @@ class WeightTable:
         """A copy of the graph with int8 weights."""
         layers, result = set(quantizable_layers(graph)), graph.copy()
         for table in quantizable_tables(result):
-            table.args["weight"] = self.find(table.args["weight"])
+            table.args["weight"] = self.find(table.args["weight"])[0]
         for original, node in zip(graph.nodes, result.nodes, strict=True):
             if original in layers:
                 node.args = self.quantized(original).args | {"input": node.args["input"]}
@@ -80,8 +86,8 @@ class WeightTable:
     def _round_weights(self, graph: Graph) -> None:
         self._dynamic |= always_dynamic(graph)
         for table in quantizable_tables(graph):
-            if not self.find(weight := table.args["weight"]):
-                self._rounded[identity(weight)] = QuantizedWeight.of(weight)
+            if 0 not in self.find(weight := table.args["weight"]):
+                self._rounded[identity(weight)][0] = QuantizedWeight.of(weight)
         siblings = defaultdict(list)
         for layer in quantizable_layers(graph):
             siblings[layer.args["input"]].append(layer)
@@ -90,10 +96,10 @@ class WeightTable:
             dense = [layer for layer in layers if Geometry.of(layer).groups == 1]
             multiplier = self._prepare_input(dense) if dense else None
             for layer in layers:
-                key = identity(layer.args["weight"])
-                if key not in self._rounded:
+                forms = self._rounded[identity(layer.args["weight"])]
+                if (swapped := swapped_groups(layer)) not in forms:
                     smoothing = multiplier if layer in dense else None
-                    self._rounded[key] = QuantizedWeight.of(float_weight(layer), smoothing)
+                    forms[swapped] = QuantizedWeight.of(float_weight(layer), smoothing)
 
     def _prepare_input(self, layers: list[Node]) -> torch.Tensor | None:
         """The multiplier for the tensor that these layers read. May make them dynamic."""

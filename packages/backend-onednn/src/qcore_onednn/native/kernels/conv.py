@@ -15,10 +15,8 @@ from qcore_onednn.native.tables import Table
 _ROW_MULTIPLE = 24
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 320 << 10
-_LAST_LEVEL_BYTES = 28 << 20
 # Rough rates per cycle, which only have to rank the ways of sharing a layer among threads.
-_CACHE_BYTES_PER_CYCLE = 12
-_MEMORY_BYTES_PER_CYCLE = 4
+_WEIGHT_BYTES_PER_CYCLE = 12
 _CROSSING_BYTES_PER_CYCLE = 12
 
 
@@ -101,12 +99,6 @@ class Conv(LayerKernel):
         # Counting each row's epilogue as 64 more products.
         tasks = plan.tasks_for(columns * (length + 64) * (rows + 4) / per_cycle, rows * panels)
 
-        fetch_rate = (
-            _CACHE_BYTES_PER_CYCLE
-            if plan.weight_bytes < _LAST_LEVEL_BYTES
-            else _MEMORY_BYTES_PER_CYCLE
-        )
-
         def cycles(parts: tuple[int, int]) -> float:
             height = math.ceil(rows / parts[0])
             width = min(math.ceil(panels / parts[1]) * self._panel_width, columns)
@@ -117,7 +109,7 @@ class Conv(LayerKernel):
             else:
                 crossing += width * job.target.value.dtype.itemsize * (1 - 1 / parts[1])
             multiplying = height * width * (length + 64) / per_cycle
-            fetching = width * length / fetch_rate
+            fetching = width * length / _WEIGHT_BYTES_PER_CYCLE
             return (
                 max(multiplying, fetching)
                 + fetching / 8

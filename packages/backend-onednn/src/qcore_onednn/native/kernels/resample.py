@@ -24,6 +24,8 @@ def resample(operation: Operation) -> Callable[..., Value]:
         options, image = {**operation.options, **late_options}, value.shape[2:]
         if len(image) != 2 and (len(image), operation.op) != (1, "pad"):
             raise UnsupportedError("it is not a batch of images")
+        if len(options.get("pad", ())) > 2 * len(image):
+            raise UnsupportedError("it pads channels")
         tables = [
             _TAPS[operation.op](size, axis - len(image), **options)
             for axis, size in enumerate(image)
@@ -116,8 +118,8 @@ def _upsample(size: int, axis: int, output_size: Any, scale_factors: Any, **corn
 
 
 def _pad(size: int, axis: int, pad: Sequence[int], mode: str, value: float | None) -> Taps:
-    if value or len(pad) > 4:
-        raise UnsupportedError("it pads channels, or with a value other than zero")
+    if value:
+        raise UnsupportedError("it pads with a value other than zero")
     before, after = [*pad, 0, 0][-2 * axis - 2 : -2 * axis]
     return taps.traced(
         size, lambda ramp: functional.pad(ramp, (0, 0, before, after), mode), blends=False
