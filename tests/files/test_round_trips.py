@@ -19,7 +19,7 @@ from support.processes import run_fresh
 
 def assert_same(loaded, q, *inputs):
     torch.testing.assert_close(loaded(*inputs), q(*inputs), rtol=0, atol=0)
-    assert qcore.report(loaded) == qcore.report(q)
+    assert qcore.report(loaded).layers == qcore.report(q).layers
 
 
 @pytest.mark.parametrize("option", ["calibration", "example_inputs"])

@@ -1,31 +1,24 @@
-"""`qcore.quantize`: the pipeline from a float model to a lowered one."""
+"""`qcore.quantize`: check what the user passed, and start the pipeline."""
 
-import dataclasses
 import itertools
-from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any
 
 from torch import nn
 
-from qcore._accuracy.rescue import rescue
+from qcore._accuracy.goal import Evaluate, Goal
 from qcore._calibrate.batches import as_call, blaming, calibration_calls
-from qcore._calibrate.run import calibrate
 from qcore._capture import exclusions
 from qcore._capture.calls import Call
 from qcore._capture.convert import EXCLUDED
-from qcore._capture.parts import capture_parts
 from qcore._capture.snapshot import scratch_copy, snapshot
-from qcore._capture.trial import Trial, run_trial
+from qcore._capture.trial import run_trial
 from qcore._errors import QcoreError
 from qcore._modes import plain_mode
+from qcore._pipeline import Pipeline, finish_without_data
 from qcore._registry import default_backend, load_backend
 from qcore._runtime.model import QuantizedModel
-from qcore._runtime.part import Part
 from qcore._runtime.tiers import FirstCall, Tiers
-from qcore._runtime.tree import quantize_tree
-from qcore._simplify import simplify
-from qcore._weights.table import WeightTable
 
 
 def quantize(
@@ -35,6 +28,8 @@ def quantize(
     calibration: Iterable[Any] | None = None,
     example_inputs: Any = None,
     exclude: Iterable[exclusions.Exclusion] | exclusions.Exclusion = (),
+    evaluate: Evaluate | None = None,
+    max_drop: float | None = None,
 ) -> QuantizedModel:
     """Return an int8 copy of `model` that runs on the CPU. `model` is not changed.
 
@@ -46,54 +41,43 @@ def quantize(
         example_inputs: One batch to capture the graph with, if there is no calibration. Without
             either, the first call captures it.
         exclude: Submodule paths, globs and module types to keep in float.
+        evaluate: Scores a model, higher for better. It gets a float copy, then int8 candidates.
+        max_drop: The largest drop in that score that you accept. As few layers as it takes stay
+            in float, and if no int8 model will do, that is a QcoreError.
     """
-    _check_model(model)
+    check_model(model)
+    goal = Goal.of(evaluate, max_drop)
     chosen = default_backend() if backend is None else load_backend(backend)
     with plain_mode():
         tree = snapshot(model)
         tiers = Tiers(tree, chosen, dict.fromkeys(exclusions.resolve(tree, exclude), EXCLUDED))
+        calls: Iterable[Call] = ()
         if calibration is not None:
-            calls = calibration_calls(tree, calibration)
-            first = next(calls)
-            with blaming("calibration batch 0"):
-                trial = run_trial(scratch_copy(tree), first)
-            _run_pipeline(tiers, trial, itertools.chain([first], calls))
+            later = calibration_calls(tree, calibration)
+            # Copied, because a loader may write its next batch over this one.
+            example, source = next(later).copy(), "calibration batch 0"
+            calls = itertools.chain([example], later)
         elif example_inputs is not None:
-            example = as_call(tree, example_inputs, "example_inputs")
-            with blaming("example_inputs"):
-                trial = run_trial(scratch_copy(tree), example)
-            _run_pipeline(tiers, trial)
+            example, source = as_call(tree, example_inputs, "example_inputs"), "example_inputs"
+        elif goal:
+            raise QcoreError(
+                "evaluate= needs a typical batch to rank the layers on. "
+                "Pass calibration= or example_inputs= too."
+            )
         else:
-            FirstCall(tiers, _run_pipeline)
+            FirstCall(tiers, finish_without_data)
+            return QuantizedModel(tiers)
+        with blaming(source):
+            trial = run_trial(scratch_copy(tree), example)
+        pipeline = Pipeline(tiers, trial, calls)
+        if goal:
+            pipeline.finish_within(goal, example)
+        else:
+            pipeline.finish()
     return QuantizedModel(tiers)
 
 
-def _run_pipeline(tiers: Tiers, trial: Trial, calibration: Iterable[Call] = ()) -> None:
-    assert tiers.tree is not None
-    excluded = frozenset(tiers.float_reasons)
-    parts = capture_parts(tiers.tree, trial, excluded)
-    for part in parts.values():
-        simplify(part.graph)
-    observers = calibrate(trial.model, parts, calibration)
-    statistics = ChainMap(*(observer.statistics for observer in observers.values()))
-    weights = WeightTable([part.graph for part in parts.values()], statistics)
-
-    def lower(path: str) -> Part:
-        return tiers.lower(
-            path, dataclasses.replace(parts[path], graph=weights.apply(parts[path].graph))
-        )
-
-    lowered = {path: lower(path) for path in parts}
-    for path, part in parts.items():
-        if layers := rescue(part.graph, lowered[path].executable, weights, observers[path].samples):
-            tiers.float_reasons |= {layer.name: str(layer.float_reason) for layer in layers}
-            lowered[path] = lower(path)
-    # The tree changes last, so that a first call which fails or is interrupted can be repeated.
-    quantize_tree(tiers.tree, weights.find, frozenset(tiers.float_reasons), tiers.backend)
-    tiers.install(lowered)
-
-
-def _check_model(model: nn.Module) -> None:
+def check_model(model: nn.Module) -> None:
     if not isinstance(model, nn.Module):
         raise QcoreError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     for path, module in model.named_modules():

@@ -62,6 +62,7 @@ def _load(path: Path, skeleton: nn.Module | None, backend_name: str | None) -> Q
         )
     tree = None if skeleton is None else _restored_tree(path, skeleton, contents)
     tiers = Tiers(tree, backend, document.float_reasons)
+    tiers.measurements = document.measurements
     try:
         tiers.install({path: tiers.lower(path, part) for path, part in contents.parts.items()})
     except Exception as error:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from torch import nn
 
-from qcore._capture.parts import has_hooks
 from qcore._errors import QcoreError
 from qcore._files import container, text
 from qcore._files.constants import ConstantWriter
@@ -25,11 +24,7 @@ def save(q: nn.Module, path: str | os.PathLike[str]) -> None:
     The file names the backend, but holds nothing that is specific to it or to this CPU.
     """
     tiers = tiers_of(q)
-    if tiers.is_waiting:
-        raise QcoreError(
-            "The model has seen no input, so it has no graph to save yet. Call it once, "
-            "or pass example_inputs= to qcore.quantize."
-        )
+    tiers.require_input_seen()
     constants = ConstantWriter()
     try:
         with plain_mode():
@@ -51,8 +46,9 @@ def _encode(tiers: Tiers, constants: ConstantWriter) -> Document:
     return Document(
         version=VERSION,
         backend=tiers.backend.name,
-        needs_model=tree is not None and ("" not in parts or has_hooks(tree)),
+        needs_model=tiers.has_python_parts,
         float_reasons=tiers.float_reasons,
+        measurements=tiers.measurements,
         weights=constants.weights,
         parts=parts,
         state=state,

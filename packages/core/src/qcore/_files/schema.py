@@ -7,6 +7,7 @@ import torch
 
 from qcore._capture.calls import Signature
 from qcore._capture.structure import Structure
+from qcore._measurements import Measurements
 
 VERSION = 1
 
@@ -112,6 +113,7 @@ class Document(_Record):
     needs_model: bool
     """Whether some of the model is Python code, which only a skeleton can bring."""
     float_reasons: dict[str, str]
+    measurements: Measurements
     weights: list[WeightRecord]
     parts: dict[str, PartRecord]
     state: StateRecord | None

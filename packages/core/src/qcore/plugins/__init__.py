@@ -8,6 +8,7 @@ from qcore._reference.modules import Epilogue, Layer, Lookup, Operation, Quantiz
 from qcore._simplify.folding import batch_norm_as_affine
 from qcore.plugins._config import BackendConfig
 from qcore.plugins._hookspecs import ModuleBuilder, hookimpl
+from qcore.plugins._timing import time_nodes
 
 LAYERS = _ops.names_of(_ops.Kind.LAYER)
 """The ops that come as a `Layer`."""
@@ -38,4 +39,5 @@ __all__ = [
     "along",
     "batch_norm_as_affine",
     "hookimpl",
+    "time_nodes",
 ]

@@ -44,4 +44,7 @@ def qcore_lower(model: fx.GraphModule) -> nn.Module:  # type: ignore[empty-body]
 
     A node that calls a module has the reference module in `node.meta["reference"]`. Each node
     has its float dtype and its shape on the example call in `node.meta["example"]`.
+
+    For the report, the hook may rename a node's kernel in `node.meta["kernel"]`, and a module
+    that runs several nodes may time them: see `time_nodes`.
     """

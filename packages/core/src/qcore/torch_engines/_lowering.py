@@ -30,9 +30,10 @@ def keep_quint8(model: fx.GraphModule) -> fx.GraphModule:
     They must be all the model's int8 modules. Between them core puts only reshapes, which take
     quint8 as it is.
     """
-    for name, child in list(model.named_children()):
-        if isinstance(child, OnUint8):
-            model.add_module(name, child.module)
+    for node in model.graph.find_nodes(op="call_module"):
+        if isinstance(child := model.get_submodule(node.target), OnUint8):
+            model.add_module(node.target, child.module)
+            node.meta["kernel"] = type(child.module).__name__
     return model
 
 

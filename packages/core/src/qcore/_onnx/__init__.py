@@ -1,0 +1,1 @@
+"""`qcore.export_onnx`: the reference model, spelt with ONNX's quantize and dequantize operators."""
