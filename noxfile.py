@@ -95,6 +95,20 @@ def try_sdists(session: nox.Session) -> None:
     _run_quickstart(session)
 
 
+@nox.session
+def zoo(session: nox.Session) -> None:
+    """Check many architectures against float. Arguments go to `python -m benchmarks.zoo`."""
+    session.install(".[onednn]", "timm", "torchvision", "transformers")
+    session.run("python", "-m", "benchmarks.zoo", *session.posargs)
+
+
+@nox.session
+def ray(session: nox.Session) -> None:
+    """Run the example of batch inference on a local Ray cluster."""
+    session.install(".[onednn]", "ray[data]")
+    session.run("python", "examples/ray_batch_inference.py")
+
+
 def _group(name: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(PYPROJECT, name)
 
