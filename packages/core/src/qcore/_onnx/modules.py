@@ -8,16 +8,15 @@ from torch import fx, nn
 
 from qcore._ir.graph import Graph
 from qcore._ir.layers import along
-from qcore._onnx.operators import OnnxGrid, dequantize_linear, quantize_linear
+from qcore._onnx.operators import OnnxGrid, dequantize_linear, quantize_linear, with_one_zero_point
 from qcore._reference.build import build_reference
 from qcore._reference.grid import SMALLEST_SCALE, Grid, fit
 from qcore._reference.modules import Epilogue, Layer, Operation, Quantize
 from qcore.plugins import ACTIVATIONS, LAYERS, BackendConfig
 
-# What runtimes commonly have integer kernels for.
-_CONFIG = BackendConfig(
-    ops=LAYERS | {"add", "cat", "max_pool2d"}, dynamic_ops=LAYERS, per_channel_ops=LAYERS
-)
+# Rounding around other ops would cost accuracy and gain a runtime nothing.
+_OPS = LAYERS | {"add", "cat", "max_pool2d"}
+_CONFIG = BackendConfig(ops=_OPS, dynamic_ops=LAYERS, per_channel_ops=_OPS)
 _PATTERNS = {f"{head}+{activation}" for head in LAYERS | {"add"} for activation in ACTIVATIONS}
 # Runtimes round a bias to int32, in steps of the layer's scale.
 _LARGEST_BIAS_STEPS = 2**30
@@ -40,7 +39,7 @@ def traceable_model(graph: Graph) -> fx.GraphModule:
 class _OnnxLayer(nn.Module):
     def __init__(self, layer: Layer) -> None:
         super().__init__()
-        layer = _with_one_output_scale(layer)
+        layer = _with_one_output_scale(_with_one_input_zero_point(layer))
         self._geometry, self._axis = layer.geometry, layer.axis
         self._input: OnnxGrid | None = _onnx_grid(layer.input)
         self._epilogue = _onnx_epilogue(layer.epilogue)
@@ -84,11 +83,22 @@ class _OnnxLayer(nn.Module):
         return sums * scale + along(self.bias, self._axis, x.dim())
 
 
+def _with_one_input_zero_point(layer: Layer) -> Layer:
+    """Only a depthwise layer can have several. Its own scales include those of its input."""
+    if not layer.input or (grid := with_one_zero_point(layer.input)) is layer.input:
+        return layer
+    stretch = (grid.scale / layer.input.scale).repeat_interleave(
+        len(layer.scale) // len(grid.scale)
+    )
+    return dataclasses.replace(layer, input=grid, scale=layer.scale * stretch)
+
+
 def _with_one_output_scale(layer: Layer) -> Layer:
     """Fold the output's factors into the layer, since a float step there would stop a fusion."""
     grid, stages = layer.epilogue.output, layer.epilogue.stages
-    if not grid or len(grid.zero_point.unique()) > 1 or any(each.op != "relu" for each in stages):
+    if not grid or any(each.op != "relu" for each in stages):
         return layer
+    grid = with_one_zero_point(grid)
     even = Grid(grid.scale.amax(0, keepdim=True), grid.zero_point[:1], None, grid.limit)
     gain = even.scale / grid.scale
     epilogue = dataclasses.replace(layer.epilogue, output=even)

@@ -21,21 +21,17 @@ def dequantize_linear(
 
 
 class OnnxGrid:
-    """A grid as runtimes take it: one scale and one zero point. Float steps do the rest."""
+    """A grid as runtimes take it: one scale and one zero point, after a factor per channel."""
 
     def __init__(self, grid: Grid) -> None:
+        grid = with_one_zero_point(grid)
         self.axis, self.scale = grid.axis, grid.scale.max()
+        self.zero_point = grid.zero_point[0].to(torch.uint8)
         self.factors = None if grid.axis is None else grid.scale / self.scale
-        """Each channel's scale, relative to `scale`."""
-        is_shared = len(grid.zero_point.unique()) == 1
-        self.zero_point = (grid.zero_point[0] * is_shared).to(torch.uint8)
-        self.offsets = None if is_shared else grid.zero_point * self.scale
 
     def quantize(self, x: torch.Tensor) -> torch.Tensor:
         if self.factors is not None:
             x = x / along(self.factors, self.axis, x.dim())
-        if self.offsets is not None:
-            x = x + along(self.offsets, self.axis, x.dim())
         return quantize_linear(x, self.scale, self.zero_point)
 
     def dequantize(self, q: torch.Tensor) -> torch.Tensor:
@@ -44,5 +40,20 @@ class OnnxGrid:
 
     def dequantize_evenly(self, q: torch.Tensor) -> torch.Tensor:
         """As if all channels had the one scale. A layer has their factors in its weights."""
-        x = dequantize_linear(q, self.scale, self.zero_point)
-        return x if self.offsets is None else x - along(self.offsets, self.axis, x.dim())
+        return dequantize_linear(q, self.scale, self.zero_point)
+
+
+def with_one_zero_point(grid: Grid) -> Grid:
+    """The finest grid that covers this one, and whose channels share their zero point."""
+    if len(grid.zero_point.unique()) == 1:
+        return grid
+    choices = torch.arange(1.0, grid.limit)[:, None]
+    below, above = (
+        grid.zero_point / choices,
+        (grid.limit - grid.zero_point) / (grid.limit - choices),
+    )
+    stretches = below.maximum(above)
+    best = stretches.square().sum(1).argmin()
+    return Grid(
+        grid.scale * stretches[best], choices[best].expand_as(grid.scale), grid.axis, grid.limit
+    )
