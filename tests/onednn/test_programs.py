@@ -86,3 +86,22 @@ def test_worker_process_gives_the_same_after_threads_have_run(method):
     worker.start()
     worker.join(120)
     assert worker.exitcode == 0
+
+
+def encoder():
+    layer = nn.TransformerEncoderLayer(48, 4, 96, batch_first=True)
+    return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+
+
+@pytest.mark.parametrize("calibrated", [True, False], ids=["calibrated", "without_data"])
+@pytest.mark.parametrize("name", [*NETWORKS, "encoder"])
+def test_large_batch_in_chunks_gives_what_its_samples_give_alone(name, calibrated, monkeypatch):
+    monkeypatch.setitem(NETWORKS, "encoder", (encoder, (3, 40, 48)))
+    monkeypatch.setattr("qcore_onednn.native.program._ROWS_PER_CHUNK", 1)
+    model, q, x = quantized(name, calibrated)
+    x = torch.randn(12, *x.shape[1:])
+    alone = torch.cat([q(sample[None]) for sample in x])
+    assert_tracks(alone, model(x))
+    for threads in (1, 2, 3, 6):
+        torch.set_num_threads(threads)
+        assert torch.equal(q(x), alone)

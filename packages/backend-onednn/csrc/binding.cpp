@@ -25,16 +25,16 @@ std::vector<std::string> split_names(std::string list) {
   return {std::istream_iterator<std::string>(words), {}};
 }
 
-// Fields that a dict leaves out stay zero.
+// Fields that a dict leaves out stay zero. `tables` gets the objects that own the addresses.
 template <class T>
-void read(nb::handle source, T& target) {
+void read(nb::handle source, T& target, nb::list& tables) {
   if constexpr (requires { T::kFields; }) {
     static const auto names = split_names(T::kFields);
     const auto values = nb::cast<nb::dict>(source);
     size_t index = 0, found = 0;
     const auto read_field = [&](auto& field) {
       if (PyObject* value = PyDict_GetItemString(values.ptr(), names[index++].c_str())) {
-        read(value, field);
+        read(value, field, tables);
         ++found;
       }
     };
@@ -44,16 +44,18 @@ void read(nb::handle source, T& target) {
     std::tie(target.base, target.offset) = nb::cast<std::pair<Size, Size>>(source);
   } else if constexpr (std::is_pointer_v<T>) {
     target = reinterpret_cast<T>(nb::cast<uintptr_t>(source));
+    tables.append(source);
   } else {
     target = nb::cast<T>(source);
   }
 }
 
 template <size_t... kIndex>
-Op read_op(const std::string& kind, nb::dict fields, std::index_sequence<kIndex...>) {
+Op read_op(const std::string& kind, nb::dict fields, nb::list& tables,
+           std::index_sequence<kIndex...>) {
   static const auto kinds = split_names(QCORE_EXPANDED_TEXT(QCORE_OPS));
   Op op;
-  if (!((kinds[kIndex] == kind && (read(fields, op.emplace<kIndex>()), true)) || ...)) {
+  if (!((kinds[kIndex] == kind && (read(fields, op.emplace<kIndex>(), tables), true)) || ...)) {
     throw std::invalid_argument("unknown kind of step: " + kind);
   }
   return op;
@@ -93,13 +95,16 @@ NB_MODULE(_native, module) {
 
   nb::class_<Program>(module, "Program")
       .def("__init__",
-           [](Program* self, const Kernels& kernels, Size arena_bytes, Size scratch_bytes) {
-             new (self) Program{&kernels, {}, arena_bytes, scratch_bytes};
+           [](Program* self, const Kernels& kernels, Size arena_bytes, Size scratch_bytes,
+              const std::vector<std::pair<Size, Size>>& windows) {
+             new (self) Program{&kernels, {}, arena_bytes, scratch_bytes, {}};
+             for (const auto& [start, bytes] : windows) self->windows.push_back({start, bytes});
            })
       .def("add",
-           [](Program& program, const std::string& kind, nb::dict fields, Size tasks, bool waits) {
+           [](Program& program, const std::string& kind, nb::dict fields, nb::list tables,
+              Size tasks, bool waits, bool is_chained) {
              constexpr auto kEachOp = std::make_index_sequence<std::variant_size_v<Op>>();
-             program.add({read_op(kind, fields, kEachOp), tasks, waits});
+             program.add({read_op(kind, fields, tables, kEachOp), tasks, waits, is_chained});
            })
       .def("run",
            [](const Program& program, int threads, const std::vector<uintptr_t>& tensors) {

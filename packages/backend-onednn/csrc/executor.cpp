@@ -83,20 +83,36 @@ bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const
   std::atomic<bool> succeeded = true;
 
   const auto work = [&](int thread, int team) {
-    Task task{0, 0, bases.data(), arena + arena_bytes + thread * scratch_bytes, nullptr, false};
+    std::vector<uint8_t*> own_bases(bases.begin(), windows.empty() ? bases.begin() : bases.end());
+    own_bases.resize(own_bases.size() + windows.size());
+    uint8_t* const scratch = arena + arena_bytes + thread * scratch_bytes;
+    Task task{0, 0, windows.empty() ? bases.data() : own_bases.data(), scratch, nullptr, false};
     Size arrivals = 0;
-    for (const Step& step : steps) {
-      if (step.waits && team > 1 && !seconds) barrier.wait(team, arrivals);
-      const double start = seconds ? omp_get_wtime() : 0;
-      task.count = step.tasks;
-      task.next_conv = step.next_conv ? &std::get<Conv>(steps[step.next_conv].op) : nullptr;
-      for (task.index = thread; task.index < step.tasks; task.index += team) {
-        kernels->run(step.op, task);
+    for (size_t first = 0, end; first < steps.size(); first = end) {
+      for (end = first + 1; end < steps.size() && steps[end].is_chained;) ++end;
+      double lap = seconds ? omp_get_wtime() : 0;
+      const auto charge = [&](size_t step) {
+        if (!seconds || thread) return;
+        const double start = std::exchange(lap, omp_get_wtime());
+        seconds[step] += lap - start;
+      };
+      if (steps[first].waits && team > 1 && !seconds) barrier.wait(team, arrivals);
+      task.count = steps[first].tasks;
+      for (task.index = thread; task.index < task.count; task.index += team) {
+        for (size_t i = 0; i < windows.size(); ++i) {
+          const Size shift = windows[i].start - task.index * windows[i].bytes;
+          own_bases[bases.size() + i] =
+              reinterpret_cast<uint8_t*>(reinterpret_cast<intptr_t>(scratch) + shift);
+        }
+        for (size_t step = first; step < end; ++step) {
+          const Size next = steps[step].next_conv;
+          task.next_conv = next ? &std::get<Conv>(steps[next].op) : nullptr;
+          kernels->run(steps[step].op, task);
+          charge(step);
+        }
       }
-      if (seconds) {
-        barrier.wait(team, arrivals);
-        if (thread == 0) seconds[&step - steps.data()] = omp_get_wtime() - start;
-      }
+      if (seconds) barrier.wait(team, arrivals);
+      charge(end - 1);
     }
     if (task.must_repeat_in_float) succeeded = false;
   };

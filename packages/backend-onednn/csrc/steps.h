@@ -129,9 +129,12 @@ struct Map {
   Matrix input;
   Size rows, columns;
   const float *scale, *bias;
-  Size rows_per_operand;  // If not 0, this many consecutive rows share a row of the operand.
+  // If not 0, the rows form samples of this many, and the operand has one row for each sample, or
+  // else one sample's rows for all of them.
+  Size sample_rows;
+  bool operand_per_sample;
   Epilogue epilogue;
-  QCORE_FIELDS(input, rows, columns, scale, bias, rows_per_operand, epilogue)
+  QCORE_FIELDS(input, rows, columns, scale, bias, sample_rows, operand_per_sample, epilogue)
 };
 
 // Float images of up to four separate planes, to channels-last bytes.

@@ -37,12 +37,13 @@ inline void run(const Map& map, Task& task) {
   const Span rows = share(map.rows, task);
   Epilogue epilogue = map.epilogue;
   for (Span run{rows.begin, rows.end}; run.begin < rows.end; run = {run.end, rows.end}) {
-    if (map.rows_per_operand) {
-      const Size shared = run.begin / map.rows_per_operand;
-      run.end = min(run.end, (shared + 1) * map.rows_per_operand);
+    if (map.sample_rows) {
+      const Size sample = run.begin / map.sample_rows;
+      const Size shift = map.operand_per_sample ? sample : -sample * map.sample_rows;
+      run.end = min(run.end, (sample + 1) * map.sample_rows);
       epilogue.operand.data.offset =
-          map.epilogue.operand.data.offset + shared * map.epilogue.operand.stride;
-      epilogue.operand.stride = 0;
+          map.epilogue.operand.data.offset + shift * map.epilogue.operand.stride;
+      if (map.operand_per_sample) epilogue.operand.stride = 0;
     }
     for_each_block(run, map.columns, [&](auto vectors, Block block) {
       with_rows<vectors>(task, map.input, block,

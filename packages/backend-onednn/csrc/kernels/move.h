@@ -106,7 +106,12 @@ inline void run(const Copy& step, Task& task) {
       for (Size i = 0; i < count; ++i)
         std::memcpy(target + i * output_step, source + i * input_step, size);
     };
-    bytes == 1 ? copy(1) : bytes == 4 ? copy(4) : copy(bytes);
+    if (bytes == 4 && input_step == 0 && output_step == 4) {
+      const float value = load<float>(source);
+      for (Size i = 0; i < count; ++i) store(target + 4 * i, value);
+    } else {
+      bytes == 1 ? copy(1) : bytes == 4 ? copy(4) : copy(bytes);
+    }
     index += count;
   }
 }

@@ -12,8 +12,24 @@ class Kernels:
     def exercise(self, iterations: int, /) -> float: ...
 
 class Program:
-    def __init__(self, kernels: Kernels, arena_bytes: int, scratch_bytes: int, /) -> None: ...
-    def add(self, kind: str, fields: dict[str, Any], tasks: int, waits: bool, /) -> None: ...
+    def __init__(
+        self,
+        kernels: Kernels,
+        arena_bytes: int,
+        scratch_bytes: int,
+        windows: list[tuple[int, int]],
+        /,
+    ) -> None: ...
+    def add(
+        self,
+        kind: str,
+        fields: dict[str, Any],
+        tables: list[int],
+        tasks: int,
+        waits: bool,
+        is_chained: bool,
+        /,
+    ) -> None: ...
     def run(self, threads: int, tensors: Sequence[int], /) -> bool: ...
     def time(self, threads: int, tensors: Sequence[int], /) -> list[float]: ...
 

@@ -1,10 +1,10 @@
-"""Place a program's intermediate tensors in one block of memory."""
+"""Place tensors with known lifetimes in one block of memory."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from qcore_onednn.native.values import ARENA, Memory
+from qcore_onednn.native.values import Memory
 
 PAGE = 4096
 _LINE = 64
@@ -14,28 +14,30 @@ _LINE = 64
 class _Slot:
     size: int = 0
     busy_until: int = -1
-    tenants: list[Memory] = field(default_factory=list)
+    tenants: list[tuple[Memory, int]] = field(default_factory=list)
 
 
-def place(lifetimes: Mapping[Memory, list[int]]) -> int:
-    """Returns the arena's size. `lifetimes` gives each first and last phase, ordered by first."""
+def whole_pages(size: int) -> int:
+    return math.ceil(size / PAGE) * PAGE
+
+
+def lay_out(needs: Mapping[Memory, tuple[int, ...]]) -> tuple[dict[Memory, int], int]:
+    """Each one's start, and the block's size. `needs` has (size, first use, last use) in order."""
     slots: list[_Slot] = []
-    for memory, (first, last) in lifetimes.items():
-        if memory.base != ARENA:
-            continue
-        # The slot that was used last is the one most likely to be in the cache.
+    for memory, (size, first, last) in needs.items():
         free = [slot for slot in slots if slot.busy_until < first]
-        fitting = [slot for slot in free if slot.size >= memory.size]
+        fitting = [slot for slot in free if slot.size >= size]
         if not free:
             slots.append(_Slot())
+        # The slot that was used last is the one most likely to be in the cache.
         slot = max(fitting or free or slots[-1:], key=lambda each: each.busy_until)
-        slot.size, slot.busy_until = max(slot.size, memory.size), last
-        slot.tenants.append(memory)
+        slot.size, slot.busy_until = max(slot.size, size), last
+        slot.tenants.append((memory, size))
 
-    end = 0
+    starts, end = {}, 0
     for slot in slots:
         # Centred, so that the threads that own a slot's first and last rows keep their cache lines.
-        for memory in slot.tenants:
-            memory.place(ARENA, end + (slot.size - memory.size) // (2 * _LINE) * _LINE)
+        for memory, size in slot.tenants:
+            starts[memory] = end + (slot.size - size) // (2 * _LINE) * _LINE
         end += (slot.size // _LINE + 5) * _LINE  # With room for reads past the end.
-    return math.ceil(end / PAGE) * PAGE
+    return starts, whole_pages(end)

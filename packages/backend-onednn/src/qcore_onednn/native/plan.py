@@ -1,16 +1,16 @@
 """Collect a program's steps for one set of input shapes, and find where threads must wait."""
 
-import math
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torch import fx
 
 from qcore_onednn import _native
 from qcore_onednn.native import arena
 from qcore_onednn.native.tables import Fields
-from qcore_onednn.native.values import Access, Memory
+from qcore_onednn.native.values import ARENA, Access, Memory
 
 T = TypeVar("T")
 
@@ -18,20 +18,29 @@ T = TypeVar("T")
 _CYCLES_PER_TASK = 1500
 
 
-@dataclass
-class Step:
+class Label(NamedTuple):
+    """What a profile says of a step."""
+
     kind: str
-    fields: Fields
-    tasks: int
-    waits: bool
     node: fx.Node
     shape: Sequence[int]
     multiply_adds: int
 
 
+@dataclass
+class Step:
+    fields: Fields
+    tasks: int
+    waits: bool
+    accesses: Sequence[Access]
+    label: Label
+
+
 class Plan:
-    def __init__(self, kernels: _native.Kernels, threads: int) -> None:
+    def __init__(self, kernels: _native.Kernels, threads: int, chunks: int = 0) -> None:
         self.kernels, self.threads = kernels, threads
+        self.chunks = chunks
+        """If not 0, the batch is cut into this many, and each goes through many steps in a row."""
         self.steps: list[Step] = []
         self.current_node: fx.Node
         """The one being planned, for profiles."""
@@ -43,6 +52,8 @@ class Plan:
         self._shared: dict[Hashable, Any] = {}
 
     def tasks_for(self, cycles: float, most: int) -> int:
+        if self.chunks and most % self.chunks == 0:
+            return self.chunks
         return max(1, min(self.threads, most, int(cycles // _CYCLES_PER_TASK)))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -64,31 +75,70 @@ class Plan:
         scratch_bytes: int = 0,
         multiply_adds: int = 0,
     ) -> None:
-        def owners(access: Access) -> Hashable:
-            if tasks == 1:
-                return "the first thread"
-            return object() if access.pattern is None else (access.pattern, tasks)
-
-        read, written = ([(each.memory, owners(each)) for each in side] for side in (reads, writes))
-        crosses_threads = any(self._written.get(memory, owner) != owner for memory, owner in read)
+        crosses_threads = False
+        for access in reads:
+            writers = self._written.get(access.memory)
+            crosses_threads |= writers is not None and writers != access.owners(tasks)
         # Memory is reused only across barriers, and on one thread they are free.
-        waits = crosses_threads or self.threads == 1
+        waits = crosses_threads or (self.threads == 1 and not self.chunks)
         if waits:
             self._phase += 1
             self._written.clear()
-        for memory, owner in written:
-            if self._written.setdefault(memory, owner) != owner:
-                self._written[memory] = object()
-        for memory, _ in (*read, *written):
-            self._lifetimes.setdefault(memory, [self._phase, 0])[1] = self._phase
+        for access in writes:
+            owners = access.owners(tasks)
+            if self._written.setdefault(access.memory, owners) != owners:
+                self._written[access.memory] = object()
+        for access in (*reads, *writes):
+            self._lifetimes.setdefault(access.memory, [self._phase, 0])[1] = self._phase
         self._scratch_bytes = max(self._scratch_bytes, scratch_bytes)
-        self.steps.append(Step(kind, fields, tasks, waits, self.current_node, shape, multiply_adds))
+        self.steps.append(
+            Step(
+                fields,
+                tasks,
+                waits,
+                (*reads, *writes),
+                Label(kind, self.current_node, shape, multiply_adds),
+            )
+        )
 
-    def compile(self) -> _native.Program:
-        """The result reads tables that this plan keeps alive."""
-        arena_bytes = arena.place(self._lifetimes)
-        scratch_bytes = math.ceil(self._scratch_bytes / arena.PAGE + 1) * arena.PAGE
-        program = _native.Program(self.kernels, arena_bytes, scratch_bytes)
-        for step in self.steps:
-            program.add(step.kind, step.fields, step.tasks, step.waits)
+    def compile(self, free_base: int, tables: list[int]) -> _native.Program:
+        """Bases from `free_base` on are unused. `tables` gets all that must outlive the result."""
+        chained = [
+            self.chunks == before.tasks == step.tasks and not step.waits
+            for before, step in itertools.pairwise(self.steps)
+        ]
+        private = self._private_lifetimes([False, *chained]) if self.chunks else {}
+        places, private_bytes = arena.lay_out(
+            {each: (each.size // self.chunks, *life) for each, life in private.items()}
+        )
+        scratch_bytes = arena.whole_pages(self._scratch_bytes + arena.PAGE)
+        for base, memory in enumerate(private, free_base):
+            memory.place(base, 0)
+        windows = [(scratch_bytes + places[each], each.size // self.chunks) for each in private]
+
+        shared = {
+            each: (each.size, *life) for each, life in self._lifetimes.items() if each.base == ARENA
+        }
+        places, arena_bytes = arena.lay_out(shared)
+        for memory, start in places.items():
+            memory.place(ARENA, start)
+
+        program = _native.Program(self.kernels, arena_bytes, scratch_bytes + private_bytes, windows)
+        for step, is_chained in zip(self.steps, [False, *chained], strict=False):
+            program.add(step.label.kind, step.fields, tables, step.tasks, step.waits, is_chained)
         return program
+
+    def _private_lifetimes(self, chained: list[bool]) -> dict[Memory, list[int]]:
+        """The first and last step of each tensor of which a chunk needs only its own part."""
+        lifetimes: dict[Memory, list[int]] = {}
+        shared: set[Memory] = set()
+        chain_start = 0
+        for index, step in enumerate(self.steps):
+            chain_start = chain_start if chained[index] else index
+            for access in step.accesses:
+                lifetime = lifetimes.setdefault(access.memory, [index, index])
+                lifetime[1] = index
+                is_own = step.tasks == self.chunks and access.is_even(self.chunks)
+                if not is_own or lifetime[0] < chain_start or access.memory.base != ARENA:
+                    shared.add(access.memory)
+        return {memory: life for memory, life in lifetimes.items() if memory not in shared}

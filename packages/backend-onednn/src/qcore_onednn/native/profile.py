@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from qcore_onednn.native.plan import Step
+from qcore_onednn.native.plan import Label
 from qcore_onednn.native.program import timed_steps
 
 _RUNS = 30
@@ -23,7 +23,7 @@ class StepTime:
 
 def profile(q: nn.Module, /, *args: Any, **kwargs: Any) -> list[StepTime]:
     """The median time of each native step in `q(*args, **kwargs)`, with a barrier after each."""
-    runs: list[list[tuple[Step, float]]] = []
+    runs: list[list[tuple[Label, float]]] = []
     for _ in range(_RUNS):
         with timed_steps() as steps:
             q(*args, **kwargs)

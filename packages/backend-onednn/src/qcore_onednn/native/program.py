@@ -12,18 +12,20 @@ from qcore.plugins import NonFiniteError, UnsupportedError
 from qcore_onednn import _native
 from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import Kernel
-from qcore_onednn.native.plan import Plan, Step
+from qcore_onednn.native.plan import Label, Plan
 from qcore_onednn.native.values import ARENA, FIRST_TENSOR, Memory, Value
 
 _REMEMBERED_PLANS = 256
+# Enough to pay for reading the weights once more.
+_ROWS_PER_CHUNK = 96
 
-_timings: ContextVar[list[tuple[Step, float]] | None] = ContextVar("timings", default=None)
+_timings: ContextVar[list[tuple[Label, float]] | None] = ContextVar("timings", default=None)
 
 
 @contextlib.contextmanager
-def timed_steps() -> Iterator[list[tuple[Step, float]]]:
+def timed_steps() -> Iterator[list[tuple[Label, float]]]:
     """A list to which programs add the seconds of each of their steps."""
-    steps: list[tuple[Step, float]] = []
+    steps: list[tuple[Label, float]] = []
     token = _timings.set(steps)
     try:
         yield steps
@@ -60,7 +62,7 @@ class NativeProgram(nn.Module):
         return [(step.node, seconds) for step, seconds in steps]
 
     def _plan(self, inputs: tuple[Any, ...], threads: int) -> Any:
-        plan = Plan(self._isa, threads)
+        plan = Plan(self._isa, threads, _chunks(inputs, threads))
         places = [index for index, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
         values: dict[fx.Node, Any] = {}
         given = enumerate(inputs)
@@ -84,7 +86,7 @@ class NativeProgram(nn.Module):
 
 class _PlannedCall:
     def __init__(self, plan: Plan, input_places: list[int], outputs: tuple[Any, ...]) -> None:
-        self._input_places, self._plan, self._threads = input_places, plan, plan.threads
+        self._input_places, self._threads = input_places, plan.threads
         self._outputs: list[Any] = []
         base = FIRST_TENSOR + len(input_places)
         for value in outputs:
@@ -98,7 +100,10 @@ class _PlannedCall:
                 base += 1
                 value = _Allocation(value.shape, value.layout.stride(), value.dtype)
             self._outputs.append(value)
-        self._program = plan.compile()
+        # The plan itself is dropped: kept, its many objects would set off full garbage collections.
+        self._tables: list[int] = []
+        self._labels = [step.label for step in plan.steps]
+        self._program = plan.compile(base, self._tables)
         if all(step.tasks == 1 for step in plan.steps):
             self._threads = 1
 
@@ -113,9 +118,7 @@ class _PlannedCall:
                 addresses.append(output.data_ptr())
             outputs.append(output)
         if (record := _timings.get()) is not None:
-            record += zip(
-                self._plan.steps, self._program.time(self._threads, addresses), strict=True
-            )
+            record += zip(self._labels, self._program.time(self._threads, addresses), strict=True)
         elif not self._program.run(self._threads, addresses):
             raise NonFiniteError
         return outputs
@@ -129,6 +132,19 @@ class _Allocation:
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
     ) -> None:
         self.shape, self.strides, self.dtype = tuple(shape), strides, dtype
+
+
+def _chunks(inputs: tuple[Any, ...], threads: int) -> int:
+    """How many parts of a large batch keep their tensors in a core's cache. Only a guess at what
+    the batch is: the plan itself finds out which steps can run part by part."""
+    tensors = [x for x in inputs if isinstance(x, torch.Tensor) and x.dim() > 1]
+    if not tensors:
+        return 0
+    first = tensors[0]
+    channels = first.shape[1 if first.dim() > 3 else -1] if first.is_floating_point() else 1
+    most = min(len(first), first.numel() // max(channels, 1) // _ROWS_PER_CHUNK)
+    counts = range(most - most % threads, threads, -threads)
+    return next((count for count in counts if len(first) % count == 0), 0)
 
 
 def _input(plan: Plan, tensor: torch.Tensor, index: int) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -14,7 +15,7 @@ CONSTANTS, ARENA, FIRST_TENSOR = range(3)
 """The bases of a `Ref` in csrc/steps.h."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Memory:
     """Bytes whose place is settled only when the plan is complete."""
 
@@ -33,7 +34,7 @@ class Memory:
         self.base, self.start = base, start
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
     memory: Memory
     layout: torch.Tensor
@@ -42,12 +43,8 @@ class Value:
     @classmethod
     def new(cls, shape: Sequence[int], dtype: torch.dtype, axis: int = -1) -> Value:
         """A dense tensor in the arena, with `axis` innermost."""
-        strides, step = [0] * len(shape), 1
-        inner = [axis % len(shape)] if shape else []
-        for each in (*inner, *(each for each in reversed(range(len(shape))) if each not in inner)):
-            strides[each], step = step, step * shape[each]
-        layout = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-        return cls(Memory(step * dtype.itemsize), layout)
+        layout = _dense_layout(tuple(shape), dtype, axis)
+        return cls(Memory(layout.nbytes), layout)
 
     @classmethod
     def like(cls, tensor: torch.Tensor, memory: Memory) -> Value:
@@ -75,22 +72,18 @@ class Value:
     def viewed(self, layout: torch.Tensor) -> Value:
         return Value(self.memory, layout)
 
+    def by_samples(self) -> Access:
+        """An access by a step that shares out its work in the order of the samples."""
+        batch, step = self.shape[0], self.layout.stride(0) * self.dtype.itemsize
+        return Access(self.memory, None, batch * (batch * step == self.memory.size))
+
     def as_matrix(self, axis: int, grid: Grid | None = None) -> Matrix | None:
         """With `axis` as columns and all others as rows, if the strides allow that."""
-        axes = list(zip(self.shape, self.layout.stride(), strict=True))
-        columns, step = axes.pop(axis)
-        rows, stride = 1, columns
-        for size, outer in reversed(axes):
-            if size > 1 and rows == 1:
-                stride = outer
-            elif size > 1 and outer != rows * stride:
-                return None
-            rows *= size
-        is_dense = step == 1 or columns == 1
-        return Matrix(self, rows, columns, stride * self.dtype.itemsize, grid) if is_dense else None
+        sizes = _matrix_sizes(self.layout.shape, self.layout.stride(), axis)
+        return sizes and Matrix(self, sizes[0], sizes[1], sizes[2] * self.layout.itemsize, grid)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Matrix:
     value: Value
     rows: int
@@ -111,14 +104,53 @@ class Matrix:
         """An access in which task i touches the i-th share of the rows, and no others."""
         offset = int(self.value.layout.storage_offset()) * self.value.dtype.itemsize
         pattern = (offset // self.stride, self.stride, self.rows) if self.stride else None
-        return Access(self.value.memory, pattern)
+        is_whole = self.rows * self.stride == self.value.memory.size
+        return Access(self.value.memory, pattern, self.rows * is_whole)
 
     def anywhere(self) -> Access:
         return Access(self.value.memory)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Access:
     memory: Memory
     pattern: Hashable = None
     """Two steps with equal patterns and as many tasks touch the same bytes from each thread."""
+    pieces: int = 0
+    """If the tasks divide this number, each touches only its own equal part of the memory."""
+
+    def owners(self, tasks: int) -> Hashable:
+        """Equal for two accesses if each thread touches the same bytes in both."""
+        if tasks == 1 or self.is_even(tasks):
+            return tasks
+        return object() if self.pattern is None else (self.pattern, tasks)
+
+    def is_even(self, tasks: int) -> bool:
+        return self.pieces > 0 and self.pieces % tasks == 0
+
+
+# A model's layers repeat a few shapes, and planning delays the first call of each input shape.
+@functools.lru_cache(256)
+def _dense_layout(shape: tuple[int, ...], dtype: torch.dtype, axis: int) -> torch.Tensor:
+    strides, step = [0] * len(shape), 1
+    inner = [axis % len(shape)] if shape else []
+    for each in (*inner, *(each for each in reversed(range(len(shape))) if each not in inner)):
+        strides[each], step = step, step * shape[each]
+    return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+
+
+@functools.lru_cache(256)
+def _matrix_sizes(
+    shape: torch.Size, strides: tuple[int, ...], axis: int
+) -> tuple[int, int, int] | None:
+    """The rows, the columns, and the elements from one row to the next."""
+    axes = list(zip(shape, strides, strict=True))
+    columns, step = axes.pop(axis)
+    rows, stride = 1, columns
+    for size, outer in reversed(axes):
+        if size > 1 and rows == 1:
+            stride = outer
+        elif size > 1 and outer != rows * stride:
+            return None
+        rows *= size
+    return (rows, columns, stride) if step == 1 or columns == 1 else None

@@ -11,7 +11,7 @@ from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import views
 from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.tables import Fields
-from qcore_onednn.native.values import Access, Value
+from qcore_onednn.native.values import Value
 
 # Beyond this, rounding the weights of a row could make its sum overflow.
 _MOST_KEYS = 2**16
@@ -73,8 +73,8 @@ def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[
             "query_parts": query_parts,
         },
         tasks=min(tasks, batch * heads * query_parts),
-        reads=[Access(each.memory) for each in inputs.values()],
-        writes=[Access(result.memory)],
+        reads=[each.by_samples() for each in inputs.values()],
+        writes=[result.by_samples()],
         shape=(batch, heads, queries, keys, width),
         scratch_bytes=4 * floats + 8 * queries,
         multiply_adds=multiply_adds,

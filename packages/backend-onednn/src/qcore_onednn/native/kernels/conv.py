@@ -1,5 +1,6 @@
 """Dense and grouped convolutions and linears: weight panels, row blocks and shares of threads."""
 
+import functools
 import math
 
 import torch
@@ -50,7 +51,14 @@ class Conv(LayerKernel):
         row_parts, column_parts = self._share(plan, job)
         block_rows = self._block_rows(job, math.ceil(target.rows / row_parts), column_parts)
         by_rows = column_parts == 1
-        is_pointwise = not pads and job.source.matrix.rows == target.rows
+        source = job.source.matrix
+        # Scales per sample make even a 1x1 convolution read beyond its own rows.
+        is_row_wise = (
+            not pads
+            and source.rows == target.rows
+            and (self.granularity == "row" or self.layer.input)
+        )
+        own_part = source.by_rows() if is_row_wise else source.value.by_samples()
         operands = [job.operand] if job.operand else []
         plan.add(
             "Conv",
@@ -71,7 +79,7 @@ class Conv(LayerKernel):
                 "block_rows": block_rows,
             },
             tasks=row_parts * column_parts,
-            reads=job.reads(by_rows and is_pointwise)
+            reads=job.reads(own_part if by_rows else source.anywhere())
             + [each.by_rows() if by_rows else each.anywhere() for each in operands],
             writes=[target.by_rows() if by_rows else target.anywhere()],
             shape=(target.rows, target.columns, self.weight[0].numel()),
@@ -88,36 +96,20 @@ class Conv(LayerKernel):
         return Table([(line + tap) * channels for line in lines for tap in taps], torch.int32)
 
     def _share(self, plan: Plan, job: Job) -> tuple[int, int]:
-        """Split by rows, which keeps data on its core, unless the weights outweigh the rows."""
-        rows, columns, length = (
-            job.target.rows,
-            job.target.columns,
-            4 * self._segments * self._depth,
-        )
-        panels = math.ceil(columns / self._panel_width)
-        per_cycle = 8 * self.isa.lanes
+        target, length = job.target, 4 * self._segments * self._depth
+        if plan.chunks and target.rows % plan.chunks == 0:
+            return plan.chunks, 1
         # Counting each row's epilogue as 64 more products.
-        tasks = plan.tasks_for(columns * (length + 64) * (rows + 4) / per_cycle, rows * panels)
-
-        def cycles(parts: tuple[int, int]) -> float:
-            height = math.ceil(rows / parts[0])
-            width = min(math.ceil(panels / parts[1]) * self._panel_width, columns)
-            # Rows are where their writer left them. Attention shares out heads, and so columns.
-            crossing = job.source.matrix.columns * (1 - 1 / parts[1])
-            if self._is_read_by_columns and job.target.value.shape[0] < tasks:
-                crossing += width * job.target.value.dtype.itemsize * (1 - 1 / parts[0])
-            else:
-                crossing += width * job.target.value.dtype.itemsize * (1 - 1 / parts[1])
-            multiplying = height * width * (length + 64) / per_cycle
-            fetching = width * length / _WEIGHT_BYTES_PER_CYCLE
-            return (
-                max(multiplying, fetching)
-                + fetching / 8
-                + height * crossing / _CROSSING_BYTES_PER_CYCLE
-            )
-
-        splits = range(1, min(tasks, panels) + 1)
-        return min(((min(tasks // count, rows), count) for count in splits), key=cycles)
+        cycles_per_sum = (length + 64) / (8 * self.isa.lanes)
+        tasks = min(
+            plan.threads,
+            plan.tasks_for(
+                target.columns * (target.rows + 4) * cycles_per_sum, target.rows * target.columns
+            ),
+        )
+        by_heads = self._is_read_by_columns and target.value.shape[0] < tasks
+        sizes = target.rows, target.columns, length, job.source.matrix.columns, self._panel_width
+        return _best_split(*sizes, target.value.dtype.itemsize, cycles_per_sum, by_heads, tasks)
 
     def _block_rows(self, job: Job, rows: int, column_parts: int) -> int:
         """As many rows as stay in the cache while all of a thread's panels pass over them."""
@@ -129,6 +121,36 @@ class Conv(LayerKernel):
         most = max(min(budget // row_bytes, 1024), fewest, _ROW_MULTIPLE)
         even = rows / math.ceil(rows / most)
         return math.ceil(even / _ROW_MULTIPLE) * _ROW_MULTIPLE
+
+
+@functools.lru_cache(256)
+def _best_split(
+    rows: int,
+    columns: int,
+    length: int,
+    channels: int,
+    panel_width: int,
+    item_bytes: int,
+    cycles_per_sum: float,
+    by_heads: bool,
+    tasks: int,
+) -> tuple[int, int]:
+    """Split by rows, which keeps data on its core, unless the weights outweigh the rows or
+    attention will share out the columns as heads."""
+    panels = math.ceil(columns / panel_width)
+
+    def cycles(parts: tuple[int, int]) -> float:
+        height = math.ceil(rows / parts[0])
+        width = min(math.ceil(panels / parts[1]) * panel_width, columns)
+        crossing = channels * (1 - 1 / parts[1]) + width * item_bytes * (
+            1 - 1 / parts[not by_heads]
+        )
+        fetching = width * length / _WEIGHT_BYTES_PER_CYCLE
+        overlapped = max(height * width * cycles_per_sum, fetching) + fetching / 8
+        return overlapped + height * crossing / _CROSSING_BYTES_PER_CYCLE
+
+    splits = range(1, min(tasks, panels) + 1)
+    return min(((min(tasks // count, rows), count) for count in splits), key=cycles)
 
 
 def _staged_bytes(job: Job, block_rows: int) -> int:

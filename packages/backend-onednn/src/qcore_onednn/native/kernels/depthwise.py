@@ -46,7 +46,7 @@ class Depthwise(LayerKernel):
         return Rounded(layout.as_matrix(plan, value, 1, self._grid))
 
     def add_step(self, plan: Plan, job: Job) -> None:
-        target, taps = job.target, self.weight[0].numel()
+        source, target, taps = job.source.matrix, job.target, self.weight[0].numel()
         lines, blocks = job.batch * job.y.output, math.ceil(target.columns / self._block)
         tasks = plan.tasks_for(target.rows * target.columns * (taps + 16) / 100, lines * blocks)
         row_parts = min(tasks, lines)
@@ -58,7 +58,8 @@ class Depthwise(LayerKernel):
             job.fields
             | {"quads": self._quads, "band": self._band, "weights": self._weights, **parts},
             tasks=row_parts * column_parts,
-            reads=job.reads(by_rows=False) + ([job.operand.anywhere()] if job.operand else []),
+            reads=job.reads(source.value.by_samples() if by_rows else source.anywhere())
+            + [each.by_rows() if by_rows else each.anywhere() for each in [job.operand] if each],
             writes=[target.by_rows() if by_rows else target.anywhere()],
             shape=(target.rows, target.columns, taps),
             scratch_bytes=4

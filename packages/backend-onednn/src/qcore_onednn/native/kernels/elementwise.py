@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 
 import torch
@@ -71,8 +70,12 @@ def apply(
     # A gate: one row per sample, shared by all of its pixels.
     is_gate = axis == 1 and operand.shape == (*shape[:2], *[1] * (len(shape) - 2))
     spread = operand if is_gate else views.view(torch.Tensor.expand, plan, operand, shape)
+    # Such as position embeddings: the same for every sample.
+    if not is_gate and len(shape) > 2 and axis % len(shape) and not spread.layout.stride(0):
+        spread = spread.viewed(spread.layout[:1])
     other = layout.as_matrix(plan, spread, axis, finish.operand)
-    sharing = {"rows_per_operand": math.prod(shape[2:])} if other.rows != source.rows else {}
+    sharing = {"sample_rows": source.rows // shape[0], "operand_per_sample": is_gate}
+    sharing = sharing if other.rows != source.rows else {}
     return add_map(
         plan, source, finish, layout.new_matrix(shape, axis, finish.output), sharing, other
     )
@@ -89,7 +92,9 @@ def add_map(
     sizes = {"rows": source.rows, "columns": source.columns}
     reads = [source.by_rows()]
     if operand:
-        reads.append(operand.by_rows() if operand.rows == source.rows else operand.anywhere())
+        reads.append(
+            operand.by_rows() if operand.rows == source.rows else operand.value.by_samples()
+        )
     plan.add(
         "Map",
         {

@@ -1,6 +1,7 @@
 """What the dense and the depthwise kernel have in common: shapes, input, scales and epilogue."""
 
 import abc
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,31 +18,26 @@ from qcore_onednn.native.tables import Fields, Table
 from qcore_onednn.native.values import Access, Matrix, Value
 
 
-@dataclass(frozen=True)
 class Axis:
     """As in csrc/steps.h."""
 
-    input: int
-    output: int
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    padding: int = 0
-
-    @property
-    def reach(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def padded(self) -> int:
-        return (self.output - 1) * self.stride + self.reach
-
-    @property
-    def pads(self) -> bool:
-        return self.padding > 0 or self.padded > self.input
+    def __init__(
+        self,
+        input: int,
+        output: int,
+        kernel: int = 1,
+        stride: int = 1,
+        dilation: int = 1,
+        padding: int = 0,
+    ) -> None:
+        self.input, self.output, self.kernel = input, output, kernel
+        self.stride, self.dilation, self.padding = stride, dilation, padding
+        self.reach = (kernel - 1) * dilation + 1
+        self.padded = (output - 1) * stride + self.reach
+        self.pads = padding > 0 or self.padded > input
 
     def fields(self) -> Fields:
-        return vars(self) | {"padded": self.padded}
+        return {name: value for name, value in vars(self).items() if name not in ("reach", "pads")}
 
 
 @dataclass
@@ -57,12 +53,10 @@ class Job:
     fields: Fields
     """Those that both kinds of step have."""
 
-    def reads(self, by_rows: bool) -> list[Access]:
-        source = self.source.matrix.by_rows() if by_rows else self.source.matrix.anywhere()
-        return [
-            source,
-            *([Access(self.source.scales, source.pattern)] if self.source.scales else []),
-        ]
+    def reads(self, source: Access) -> list[Access]:
+        """The input's access, and the like one to its run-time scales."""
+        scales = self.source.scales
+        return [source, *([dataclasses.replace(source, memory=scales)] if scales else [])]
 
 
 class LayerKernel(abc.ABC):

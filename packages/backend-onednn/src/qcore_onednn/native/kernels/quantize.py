@@ -1,5 +1,6 @@
 """Float to uint8, on a calibrated grid or on scales that are found at run time."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -67,7 +68,7 @@ class RunTimeScales:
         scales = Memory(target.rows * _ROW_SCALE_BYTES)
         plan.once((value, self.recipe), lambda: Rounded(target, scales))
         fields = {"multiplier": self._table, "output": target.fields(), "scales": scales.ref()}
-        return fields, [target.by_rows(), Access(scales, target.by_rows().pattern)]
+        return fields, [target.by_rows(), dataclasses.replace(target.by_rows(), memory=scales)]
 
     def _target(self, value: Value) -> Matrix:
         target = Value.new(value.shape, torch.uint8, self._axis).as_matrix(self._axis)
@@ -96,8 +97,9 @@ class RunTimeScales:
         source, target = layout.as_matrix(plan, value, self._axis, None), self._target(value)
         batch = value.shape[0]
         bounds, parts = reduce.partial_results(plan, source, batch, finds_bounds=True)
-        table_bytes = 2 * 4 * (source.columns + 4 * plan.kernels.lanes)
-        scales = Memory(batch * table_bytes)
+        block, per_channel = 4 * plan.kernels.lanes, self._granularity == "channel"
+        table_bytes = 2 * 4 * math.ceil(source.columns / block) * block
+        scales = Memory(batch * (table_bytes if per_channel else _ROW_SCALE_BYTES))
         plan.add(
             "QuantizeSamples",
             {
@@ -108,13 +110,13 @@ class RunTimeScales:
                 "rows": source.rows // batch,
                 "columns": source.columns,
                 "parts": parts,
-                "per_channel": self._granularity == "channel",
+                "per_channel": per_channel,
                 "multiplier": self._table,
                 "scales": scales.ref(),
             },
             tasks=plan.tasks_for(source.rows * source.columns / 6, source.rows),
-            reads=[source.by_rows(), bounds.anywhere()],
-            writes=[target.by_rows(), Access(scales)],
+            reads=[source.by_rows(), bounds.value.by_samples()],
+            writes=[target.by_rows(), Access(scales, pieces=batch)],
             shape=value.shape,
             scratch_bytes=table_bytes,
         )

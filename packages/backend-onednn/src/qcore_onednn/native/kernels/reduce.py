@@ -28,7 +28,7 @@ def partial_results(
         },
         tasks=tasks,
         reads=[source.anywhere() if batch * parts % tasks else source.by_rows()],
-        writes=[target.anywhere()],
+        writes=[target.value.by_samples()],
         shape=source.value.shape,
         scratch_bytes=2 * 4 * (source.columns + plan.kernels.lanes),
     )

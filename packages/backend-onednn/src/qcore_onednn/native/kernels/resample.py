@@ -68,7 +68,7 @@ def add_step(
             "epilogue": finish.fields(target),
         },
         tasks=plan.tasks_for(target.rows * target.columns * reads_per_output / 16, target.rows),
-        reads=[source.anywhere()],
+        reads=[source.value.by_samples()],
         writes=[target.by_rows()],
         shape=shape,
     )
