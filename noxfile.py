@@ -38,8 +38,24 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests on the oldest supported torch. Arguments go to pytest."""
-    session.install(OLDEST_TORCH, ".[all]", EXAMPLE_PLUGIN, *_group("test"))
-    session.run("pytest", "--numprocesses=2", *session.posargs)
+    _install_and_test(session, OLDEST_TORCH)
+
+
+@nox.session
+@nox.parametrize(
+    "python,torch", [("3.11", OLDEST_TORCH), ("3.13", "torch")], ids=["oldest", "newest"]
+)
+def versions(session: nox.Session, torch: str) -> None:
+    """Run the tests on the oldest and on the newest supported Python and torch."""
+    _install_and_test(session, torch)
+
+
+@nox.session
+def differential(session: nox.Session) -> None:
+    """Compare every backend with float on many random graphs. The argument is their number."""
+    session.install(OLDEST_TORCH, ".[all]", *_group("test"))
+    env = {"QCORE_DIFFERENTIAL_GRAPHS": next(iter(session.posargs), "300")}
+    session.run("pytest", "--numprocesses=2", "tests/differential", env=env)
 
 
 @nox.session
@@ -107,6 +123,11 @@ def ray(session: nox.Session) -> None:
     """Run the example of batch inference on a local Ray cluster."""
     session.install(".[onednn]", "ray[data]")
     session.run("python", "examples/ray_batch_inference.py")
+
+
+def _install_and_test(session: nox.Session, torch: str) -> None:
+    session.install(torch, ".[all]", EXAMPLE_PLUGIN, *_group("test"))
+    session.run("pytest", "--numprocesses=2", *session.posargs)
 
 
 def _group(name: str) -> tuple[str, ...]:
