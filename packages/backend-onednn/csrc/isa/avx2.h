@@ -48,6 +48,7 @@ using Inputs = Halves;
 using Weights = Halves;
 
 QCORE_INLINE Inputs as_inputs(Ints words) {
+  asm("" : "+x"(words));  // Or gcc masks a broadcast word in a general register first.
   return {(__m256i)(words & 0x00ff00ff), _mm256_srli_epi16((__m256i)words, 8)};
 }
 
@@ -57,8 +58,9 @@ QCORE_INLINE Weights as_weights(Ints words) {
 }
 
 QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {
-  sums += (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-  asm("" : "+x"(sums));  // Or gcc gathers the products of a whole tile first, and spills them.
+  // As one statement, or gcc gathers the products of a whole tile first, and spills them.
+  Ints products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "xm"(b));
 }
 
 QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {

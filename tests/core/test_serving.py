@@ -1,0 +1,81 @@
+"""Long use, from many threads, and work that is interrupted."""
+
+import gc
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import qcore
+from qcore._runtime import part
+from qcore_onednn.native import program
+from support.checks import assert_int8, assert_tracks
+from support.models import Residual, batches, convnet
+
+
+def test_calls_at_varying_shapes_from_eight_threads_give_the_serial_results(backend, monkeypatch):
+    # Small caches, so that threads also meet while these are emptied.
+    monkeypatch.setattr(part, "_REMEMBERED_SIGNATURES", 7)
+    monkeypatch.setattr(program, "_REMEMBERED_PLANS", 5)
+    model = Residual().eval()
+    q = qcore.quantize(model, backend=backend, calibration=batches(2, 32, 8, 8))
+    inputs = [torch.randn(1 + index % 3, 32, 3 + index % 5, 4 + index % 7) for index in range(40)]
+    serial = [q(x) for x in inputs]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(map(torch.equal, pool.map(q, 10 * inputs), 10 * serial))
+    assert_tracks(serial[0], model(inputs[0]))
+    assert_int8(q)
+
+
+def test_memory_levels_off_however_many_shapes_come(monkeypatch):
+    monkeypatch.setattr(part, "_REMEMBERED_SIGNATURES", 10)
+    monkeypatch.setattr(program, "_REMEMBERED_PLANS", 10)
+    q = qcore.quantize(convnet(), backend="onednn", calibration=batches(1, 32, 8, 8))
+
+    def held_after(widths):
+        for width in widths:
+            q(torch.randn(1, 32, 3, width))
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        early, late = held_after(range(1, 301)), held_after(range(301, 601))
+    finally:
+        tracemalloc.stop()
+    assert late < 1.2 * early
+
+
+def test_calibration_lets_go_of_its_batches():
+    alive, most = weakref.WeakValueDictionary(), 0
+
+    def stream():
+        nonlocal most
+        for index in range(50):
+            most = max(most, len(alive))
+            alive[index] = batch = torch.randn(1, 32, 8, 8)
+            yield batch
+
+    assert_int8(qcore.quantize(convnet(), backend="onednn", calibration=stream()))
+    assert most <= 3
+
+
+def test_ctrl_c_during_calibration_leaves_no_trace(backend):
+    model, x = convnet(), torch.randn(2, 32, 8, 8)
+    expected = model(x)
+
+    def interrupted():
+        yield from batches(2, 32, 8, 8, count=2)
+        raise KeyboardInterrupt
+
+    with torch.enable_grad():
+        with pytest.raises(KeyboardInterrupt):
+            qcore.quantize(model, backend=backend, calibration=interrupted())
+        assert torch.is_grad_enabled()
+    assert torch.equal(model(x), expected)
+    q = qcore.quantize(model, backend=backend, calibration=batches(2, 32, 8, 8))
+    assert_tracks(q(x), expected)
+    assert_int8(q)
