@@ -173,3 +173,38 @@ def test_branch_that_calibration_never_took_is_still_right(backend):
     assert_tracks(q(-x), model(-x))
     assert_layers(q, "int8", "stem", "seen")
     assert_int8_or_explained(q, "unseen")
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda y, head: y[0, -1],
+        lambda y, head: y[:, 0, 0],
+        lambda y, head: head(y[-1])[0],
+        lambda y, head: (y[0] + head(y)[0])[-1],
+    ],
+    ids=["twice", "token_then_column", "around_a_layer", "on_two_paths"],
+)
+def test_one_pick_of_a_row_after_another(backend, pick):
+    class Picking(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = nn.Linear(64, 64), nn.Linear(64, 64)
+
+        def forward(self, x):
+            return pick(self.body(x), self.head)
+
+    model = Picking().eval()
+    q = qcore.quantize(model, backend=backend, example_inputs=torch.randn(4, 5, 64))
+
+    x = torch.randn(6, 7, 64)
+    assert_tracks(q(x), model(x))
+
+
+def test_division_by_a_constant_whose_reciprocal_overflows(backend):
+    class Dividing(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * 1e-30 / 1e-40
+
+    model, x = Dividing(64, 64).eval(), torch.randn(4, 64)
+    assert_tracks(qcore.quantize(model, backend=backend)(x), model(x))

@@ -48,6 +48,8 @@ def constants_as_tensors(node: Node) -> Node | None:
     constant = torch.as_tensor(other, dtype=torch.float32)
     if ".div." in node.target:
         constant = 1 / constant
+        if constant.isinf().any():  # A quotient can be finite where the reciprocal is not.
+            return None
     elif ".sub." in node.target or alpha != 1:
         constant = constant * (-alpha if ".sub." in node.target else alpha)
     return node.as_call(name, source, constant)

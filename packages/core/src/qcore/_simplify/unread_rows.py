@@ -21,22 +21,26 @@ def skip_unread_rows(graph: Graph) -> None:
         first, *others = [picks.get(reader) for reader in readers[node]] or [None]
         if first and all(each == first for each in others) and _works_by_rows(node, first[0]):
             picks[node] = first
-    narrowed: set[Node] = set()
+    # Noted before the rewrite, which makes a pick that has moved up look like its narrowed input.
+    narrowed = {node for node in picks if node and node.target != _SELECT}
+    narrowed_args = {
+        node: {name for name, arg in node.args.items() if isinstance(arg, Node) and arg in narrowed}
+        for node in graph.nodes
+    }
 
     def narrow(node: Node) -> Node | None:
         if not (pick := picks.get(node)):
             return None
         if node.target == _SELECT:
-            return node.args["input"] if node.args["input"] in narrowed else None
+            return node.args["input"] if narrowed_args[node] else None
 
-        def picked(value: Any) -> Any:
-            if not isinstance(value, Node) or value in narrowed:
+        def picked(name: str, value: Any) -> Any:
+            if not isinstance(value, Node) or name in narrowed_args[node]:
                 return value
             return value.as_call(_SELECT, value, *pick).but(shape=_without(value.shape, pick[0]))
 
-        args = {name: picked(value) for name, value in node.args.items()}
-        narrowed.add(result := node.but(args=args, shape=_without(node.shape, pick[0])))
-        return result
+        args = {name: picked(name, value) for name, value in node.args.items()}
+        return node.but(args=args, shape=_without(node.shape, pick[0]))
 
     graph.rewrite(narrow)
 
