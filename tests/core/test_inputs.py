@@ -173,3 +173,9 @@ def test_default_dtype_of_double(backend, calibrated):
             assert_int8(q)
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_offsets_of_bags_are_not_taken_for_labels():
+    model, batch = nn.EmbeddingBag(50, 16), (torch.arange(20), torch.tensor([0, 4, 9]))
+    q = qcore.quantize(model, backend="reference", calibration=[batch])
+    assert_tracks(q(*batch), model(*batch))

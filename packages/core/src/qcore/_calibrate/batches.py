@@ -89,8 +89,8 @@ def _is_label(item: Any, later_parameters: list[inspect.Parameter]) -> bool:
     if default is inspect.Parameter.empty or not isinstance(item, torch.Tensor):
         return False
     takes_a_flag = isinstance(default, bool | int | float | str)
-    takes_lengths = "len" in later_parameters[0].name
-    return takes_a_flag or (item.dim() == 1 and item.dtype == torch.int64 and not takes_lengths)
+    takes_extents = any(word in later_parameters[0].name for word in ("len", "offset"))
+    return takes_a_flag or (item.dim() == 1 and item.dtype == torch.int64 and not takes_extents)
 
 
 def _is_positional(parameter: inspect.Parameter) -> bool:
