@@ -104,3 +104,18 @@ def test_refusals(path, monkeypatch):
     with pytest.raises(qcore.QcoreError, match="extra `onnx`"):
         qcore.export_onnx(q, path)
     assert not path.exists()
+
+
+def test_decoder_captured_on_one_sequence_takes_a_batch(path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=1, use_cache=False, **sizes)
+    model = transformers.LlamaModel(config).eval()
+    mask = (torch.arange(9) >= torch.tensor([[0], [3], [5]])).long()
+    inputs = {"input_ids": torch.randint(50, (3, 9)), "attention_mask": mask}
+    example = {name: x[:1] for name, x in inputs.items()}
+    session = exported(qcore.quantize(model, "reference", example_inputs=example), path)
+
+    assert session.get_outputs()[0].shape == ["input_ids_0", "input_ids_1", 64]
+    (y,) = run(session, **inputs)
+    assert_tracks(y[mask == 1], model(**inputs).last_hidden_state[mask == 1])

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from qcore._capture import guards
 from qcore._capture.captured import Captured
 from qcore._capture.export import exclusive_export
 from qcore._errors import QcoreError
@@ -70,7 +71,7 @@ def _translate(part: Captured) -> Any:
 
     with plain_mode(), torch.random.fork_rng(devices=[]), exclusive_export():
         model = _Reordered(part).eval()
-        names, examples = input_names(part), example_tensors(part)
+        names, examples = input_names(part), _tracing_examples(part)
         inputs = tuple(examples[index] for index in model.order)
         axes = tuple(dict.fromkeys(range(each.dim()), torch.export.Dim.AUTO) for each in inputs)
         program: Any = torch.onnx.export(
@@ -82,6 +83,19 @@ def _translate(part: Captured) -> Any:
         )
     tidy(program)
     return program
+
+
+def _tracing_examples(part: Captured) -> list[torch.Tensor]:
+    """With 2 for each size of 1 that is free, or torch.onnx writes that 1 into inner shapes."""
+    examples = example_tensors(part)
+    for axis in range(max((each.dim() for each in examples), default=0)):
+        wider = [
+            each.repeat_interleave(2, axis) if each.shape[axis : axis + 1] == (1,) else each
+            for each in examples
+        ]
+        if guards.hold(part.signature.guards, [each.shape for each in wider]):
+            examples = wider
+    return examples
 
 
 def _root_cause(error: BaseException) -> str:
