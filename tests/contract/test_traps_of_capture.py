@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import qcore
-from support.checks import assert_int8, assert_tracks
+from support.checks import assert_int8, assert_tracks, int8_patterns
 from support.models import conv
 
 
@@ -123,3 +123,37 @@ def test_nested_same_padding_is_captured_promptly(backend):
     layers = nn.ModuleList(nn.Conv2d(16, 16, 3, stride=2) for _ in range(5))
     inputs = torch.randn(8, 16, 64, 64), torch.randn(1, 16, 51, 70)
     check(Inline(forward, layers=layers), backend, *inputs)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda x: functional.adaptive_avg_pool1d(x.flatten(2), 1),
+        lambda x: functional.adaptive_avg_pool2d(x, 1),
+        lambda x: functional.adaptive_avg_pool3d(x.unsqueeze(2), 1),
+        lambda x: functional.pixel_unshuffle(x, 2),
+        lambda x: x.to(memory_format=torch.channels_last),
+    ],
+)
+def test_channels_last_strides_do_not_tie_the_graph_to_a_batch_size(finish, tmp_path):
+    model = Inline(lambda m, x: finish(m.fc(x).permute(0, 3, 1, 2)), fc=nn.Linear(16, 16))
+    q = qcore.quantize(model, "reference", example_inputs=torch.randn(4, 6, 8, 16))
+    qcore.save(q, tmp_path / "model.qcore")
+    graph_alone, x = qcore.load(tmp_path / "model.qcore"), torch.randn(1, 6, 8, 16)
+    assert_tracks(graph_alone(x), model(x))
+
+
+def test_a_standardized_weight_is_folded(backend):
+    def forward(model, x):
+        weight = model.conv.weight
+        rows = functional.batch_norm(weight.flatten(1)[None], None, None, training=True)
+        return functional.conv2d(x, rows.reshape_as(weight)).relu()
+
+    q = check(Inline(forward, conv=conv()), backend, torch.randn(4, 32, 8, 8))
+    assert int8_patterns(q) == ["conv2d+relu"]
+
+
+def test_a_batch_norm_without_running_statistics_is_captured(backend):
+    model = nn.Sequential(conv(), nn.BatchNorm2d(32, track_running_stats=False)).eval()
+    q = check(model, backend, torch.randn(4, 32, 8, 8), torch.randn(1, 32, 5, 9))
+    assert any("rsqrt" in layer.pattern for layer in qcore.report(q).layers)

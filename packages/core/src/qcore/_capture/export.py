@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch._decomp import get_decompositions
 
 from qcore._capture import guards
 from qcore._capture.calls import Call, Parameters, Signature, describe, is_plain
@@ -24,6 +25,9 @@ from qcore._errors import NotCapturableError
 
 # Export is not thread-safe, and concurrent exports leave process-wide flags changed.
 EXPORT_LOCK = threading.RLock()
+# A batch norm by its input's own statistics, which is also how weights are standardized. The
+# operator does not check its arguments, so a graph holds its arithmetic instead.
+_SPELLED_OUT = [torch.ops.aten._native_batch_norm_legit.no_stats]
 
 
 class _FlatCall(nn.Module):
@@ -115,7 +119,7 @@ def _trace(
         fakes = [node.meta["val"] for node in program.graph.nodes if node.name in names]
         # This makes the graph functional. None of the model's code runs, so nothing is assumed.
         with unguarded(fakes):
-            return program.run_decompositions({}), fakes
+            return program.run_decompositions(get_decompositions(_SPELLED_OUT)), fakes
 
 
 @contextlib.contextmanager

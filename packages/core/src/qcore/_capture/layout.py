@@ -18,6 +18,8 @@ _ASK_ABOUT_LAYOUT = {
     *(torch.Tensor.contiguous, torch.Tensor.view, torch.Tensor.reshape, torch.reshape),
     *(torch.Tensor.flatten, torch.flatten, torch.conv1d, torch.conv2d, torch.conv3d),
     *(torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d),
+    *(functional.adaptive_avg_pool1d, functional.adaptive_avg_pool2d),
+    *(functional.adaptive_avg_pool3d, torch.pixel_unshuffle, torch.Tensor.to),
     functional.multi_head_attention_forward,
 }
 _SQUEEZES = {torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_}
