@@ -112,3 +112,24 @@ def test_non_finite_input_comes_out_as_in_float(backend, calibrated, value):
     assert_tracks(output[0], expected[0])
     assert not output[1].isfinite().any()
     assert_int8(q)
+
+
+def test_collapse_is_noticed_in_a_model_that_returns_only_labels():
+    class Labels(Fragile):
+        def forward(self, x):
+            return super().forward(x).argmax(1)
+
+    model, x = Labels().eval(), torch.randn(200, 64)
+    q = qcore.quantize(model, backend="onednn", calibration=batches(64, 64))
+    assert (q(x) == model(x)).float().mean() > 0.9
+    assert_layers(q, "float", "harmful")
+    assert_layers(q, "int8", "first")
+
+
+def test_too_few_rows_leave_the_scales_to_run_time(backend):
+    model = chain(first=nn.Linear(16, 16), act=nn.ReLU(), last=nn.Linear(16, 64))
+    q = qcore.quantize(model, backend=backend, calibration=[0.1 * torch.randn(1, 16)])
+
+    x = torch.randn(32, 16)
+    assert_tracks(q(x), model(x))
+    assert_int8(q)

@@ -17,14 +17,21 @@ class Sample:
 
 
 def snr_db(run: Callable[..., Sequence[Any]], samples: Sequence[Sample]) -> float:
-    """The signal-to-noise ratio of the worst float output, over all samples."""
+    """The signal-to-noise ratio of the worst float output, over all samples.
+
+    Where there are only integer outputs, such as labels, the share that differ is the noise.
+    """
     results = [run(*sample.inputs) for sample in samples]
-    ratios = [math.inf]
+    of_floats, of_integers = [], []
     for index, first in enumerate(samples[0].outputs):
-        if isinstance(first, torch.Tensor) and first.is_floating_point():
+        if isinstance(first, torch.Tensor):
             expected = torch.cat([sample.outputs[index].flatten() for sample in samples])
-            ratios.append(_ratio(torch.cat([each[index].flatten() for each in results]), expected))
-    return min(ratios)
+            actual = torch.cat([each[index].flatten() for each in results])
+            if first.is_floating_point():
+                of_floats.append(_ratio(actual, expected))
+            elif wrong := int((actual != expected).sum()):
+                of_integers.append(10 * math.log10(len(expected) / wrong))
+    return min(of_floats or of_integers, default=math.inf)
 
 
 def _ratio(actual: torch.Tensor, expected: torch.Tensor) -> float:

@@ -6,6 +6,8 @@ from qcore._ir.graph import Range
 
 # Beyond this a tensor holds a mask's stand-in for infinity, not a measurement.
 _LARGEST_MEASUREMENT = 1e15
+# With fewer in each channel, a tensor gets no range, and its readers find scales at run time.
+_FEWEST_VALUES = 8
 _TYPICAL_DEVIATIONS = 3.0
 _UNSEEN_DEVIATIONS = 5.0
 _OUTLIER_DEVIATIONS = 32.0
@@ -24,7 +26,7 @@ class Statistics:
     @property
     def usable(self) -> bool:
         extreme = torch.maximum(-self.low, self.high).max()
-        return self.count > 0 and bool(extreme < _LARGEST_MEASUREMENT)
+        return self.count >= _FEWEST_VALUES and bool(extreme < _LARGEST_MEASUREMENT)
 
     def update(self, tensor: torch.Tensor) -> None:
         if tensor.numel() == 0:

@@ -55,14 +55,16 @@ def _tanh_gelu(node: Node, half: Any, gate: Any) -> Node | None:
 
 
 def _attention(node: Node) -> Node | None:
-    """softmax(query @ key.mT * scale + mask, -1) @ value, where scale and mask are optional."""
+    """softmax(query @ key.mT * scale + mask, -1) @ value, where scale and mask are optional.
+
+    A row that the mask blocks wholly becomes zeros, where softmax gave NaN.
+    """
     weights, value = node.args.values()
     if not _is(weights, "softmax") or len(node.shape) != 4 or weights.args["dim"] % 4 != 3:
         return None
     scores, mask = weights.args["input"], None
     if _is(scores, "add") and scores.args["alpha"] == 1:
         scores, mask = scores.args["input"], scores.args["other"]
-        # Where a row is all minus infinity, softmax gives NaN and fused attention gives zeros.
         if getattr(mask, "dtype", None) != torch.float32 or len(mask.shape) < 2:
             return None
     scale = 1.0
