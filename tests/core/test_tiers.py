@@ -236,3 +236,16 @@ def test_pythons_random_numbers_are_not_frozen():
     q = qcore.quantize(Dithered(), "onednn", example_inputs=x)
     assert not torch.equal(q(x), q(x))
     assert_int8(q)
+
+
+class Rescaled(nn.Linear):
+    def forward(self, x):
+        return nn.functional.linear(x, self.weight * (2 if x.sum() > 0 else 3), self.bias)
+
+
+def test_report_admits_a_weight_that_python_code_uses_in_float():
+    model, x = chain(first=nn.Linear(64, 64), last=Rescaled(64, 64)), torch.rand(4, 64)
+    q = qcore.quantize(model, "onednn")
+    assert_tracks(q(x), model(x))
+    assert_layers(q, "int8", "first")
+    assert_layers(q, "float", "last")

@@ -34,7 +34,7 @@ def _summary(report: Report) -> Iterator[str]:
         before, after = report.float_bytes, report.quantized_bytes
         yield f"size: {_size(before)} in float, {_size(after)} now ({after / before:.0%})"
     if report.snr_db is not None:
-        yield f"error: a signal-to-noise ratio of {report.snr_db:.1f} dB on calibration data"
+        yield f"accuracy: a signal-to-noise ratio of {report.snr_db:.1f} dB on calibration data"
     if report.seconds is not None:
         yield f"time: {_duration(report.seconds)} a call"
 

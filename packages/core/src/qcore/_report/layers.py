@@ -44,11 +44,14 @@ def _is_layer(node: Node) -> bool:
 def _python_layers(tiers: Tiers) -> dict[str, LayerReport]:
     """They count by their weights."""
     found: dict[str, LayerReport] = {}
+    reason: str | None
     for path, module, name, weight in tiers.python_weights():
         op = layer_op(module, name)
         if not (op or isinstance(module, nn.RNNBase | nn.RNNCellBase)):
             continue
-        if isinstance(weight, Int8Parameter) and op:
+        if isinstance(weight, Int8Parameter) and weight.is_only_used_in_float:
+            kernel, reason = TORCH_KERNEL, "its code transforms the weight before using it"
+        elif isinstance(weight, Int8Parameter) and op:
             kernel, reason = _kernel_and_reason(module, weight, op)
         else:
             reason = tiers.float_reasons.get(path) or table_obstacle(module)

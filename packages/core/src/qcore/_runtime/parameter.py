@@ -29,6 +29,8 @@ class Int8Parameter(torch.Tensor):
     """0, or the groups within which the user's layout has input channels before output ones."""
     backend: Backend
     _executables: dict[str, Executable]
+    _was_dequantized = False
+    _has_run_in_int8 = False
 
     def __new__(
         cls, weight: QuantizedWeight, swapped_groups: int, dtype: torch.dtype, backend: Backend
@@ -53,6 +55,11 @@ class Int8Parameter(torch.Tensor):
     def dequantize(self) -> torch.Tensor:
         weight = self.weight.dequantize().to(self.dtype)
         return swap_channels(weight, self.swapped_groups) if self.swapped_groups else weight
+
+    @property
+    def is_only_used_in_float(self) -> bool:
+        """Whether the code that has run so far, such as a subclass's, never reached the backend."""
+        return self._was_dequantized and not self._has_run_in_int8
 
     def cached(self, key: str, build: Callable[[], Graph]) -> Executable:
         if key not in self._executables:
@@ -83,7 +90,12 @@ class Int8Parameter(torch.Tensor):
             return torch.overrides.redispatch_function(func, types, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             result = run_in_int8(func, args, kwargs)
-            return func(*args, **kwargs) if result is None else result
+            if result is None:
+                return func(*args, **kwargs)
+            for each in args:
+                if isinstance(each, cls):
+                    each._has_run_in_int8 = True
+            return result
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -94,5 +106,10 @@ class Int8Parameter(torch.Tensor):
                 "An int8 weight cannot be changed. Change the float model and quantize it again, "
                 "or keep the module in float with exclude=."
             )
-        args, kwargs = pytree.tree_map_only(cls, cls.dequantize, (args, kwargs or {}))
+
+        def in_float(parameter: Int8Parameter) -> torch.Tensor:
+            parameter._was_dequantized = True
+            return parameter.dequantize()
+
+        args, kwargs = pytree.tree_map_only(cls, in_float, (args, kwargs or {}))
         return func(*args, **kwargs)
