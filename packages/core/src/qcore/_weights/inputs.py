@@ -9,14 +9,14 @@ from qcore._ir.graph import Graph, Node
 from qcore._ir.layers import Geometry
 from qcore._weights.smoothing import NoiseModel
 
-_LEAST_FIXED_SNR_DB = 27.0
+_LEAST_FIXED_SNR_DB = 30.0
 
 
 def always_dynamic(graph: Graph) -> set[Node]:
     """Layers whose rows differ too much for one fixed scale, whatever calibration showed.
 
-    These are linears over tokens, and a convolutional network's layers over pooled features,
-    which calibration sees only once per sample.
+    These are linears over tokens, and a convolutional network's inner layers over pooled
+    features, which calibration sees only once per sample.
     """
     ops = {node.op for node in graph.nodes}
     is_transformer = not ops.isdisjoint(("layer_norm", "rms_norm", "attention"))
@@ -27,7 +27,8 @@ def always_dynamic(graph: Graph) -> set[Node]:
         tensors = [source for source in node.inputs if source.dtype]
         if is_global_pool or (tensors and pooled.issuperset(tensors)):
             pooled.add(node)
-        if node in pooled or (node.op == "linear" and (is_transformer or len(node.shape) > 2)):
+        is_inner = node in pooled and not any(node is output for output in graph.outputs)
+        if is_inner or (node.op == "linear" and (is_transformer or len(node.shape) > 2)):
             found.add(node)
     return found
 
