@@ -10,6 +10,8 @@ from qcore._weights.quantized import WEIGHT_MAX
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 # A multiplier costs some engines a pass in float, and fits the calibration data a little.
 _WORTHWHILE_NOISE_RATIO = 0.5
+# Before single-tap layers, where depthwise networks lose most, a smaller gain will do.
+_WORTHWHILE_POINTWISE_RATIO = 0.6
 # A channel that was silent in calibration may yet speak, so none is boosted without end.
 _WIDEST_SPREAD = 256
 
@@ -34,7 +36,8 @@ class NoiseModel:
             return None
         reach, peak = (each.clamp(min=each.max() / _WIDEST_SPREAD) for each in (reach, peak))
         best = min((peak ** (1 - each) / reach**each for each in _STRENGTHS), key=self._noise)
-        worthwhile = self._noise(best) < _WORTHWHILE_NOISE_RATIO * self._noise(torch.ones(()))
+        ratio = _WORTHWHILE_NOISE_RATIO if self._taps.max() > 1 else _WORTHWHILE_POINTWISE_RATIO
+        worthwhile = self._noise(best) < ratio * self._noise(torch.ones(()))
         return best / best.median() if worthwhile else None
 
     def input_snr_db(self, multiplier: torch.Tensor | None) -> float:
