@@ -46,7 +46,8 @@ def test_memory_levels_off_however_many_shapes_come(monkeypatch):
         early, late = held_after(range(1, 301)), held_after(range(301, 601))
     finally:
         tracemalloc.stop()
-    assert late < 1.2 * early
+    # Caches fill and empty, so the level varies. A kept plan would add kilobytes for each shape.
+    assert late - early < 300 * 500
 
 
 def test_calibration_lets_go_of_its_batches():

@@ -77,7 +77,10 @@ struct Rescale {
   // clamp(round((sum + offset) * scale + bias + operand * operand_scale), low, high).
   const float* operand_scale;
   const uint8_t *low, *high;
-  QCORE_FIELDS(offset, scale, bias, operand_scale, low, high)
+  // The sums are so short that an offset can put them all between 2^23 and 2^24. Their bits are
+  // then those of a float, which saves converting them.
+  bool is_shallow;
+  QCORE_FIELDS(offset, scale, bias, operand_scale, low, high, is_shallow)
 };
 
 // One spatial axis of a convolution. `padding` comes before the input, and `padded` is the size
@@ -116,11 +119,12 @@ struct Depthwise {
   Axis y, x;
   Ref input_scales;  // [sample][scale or zero point][channel], padded to whole blocks.
   Size quads, band;
+  bool slides;            // The filter is 3x3 and dense, with a stride of 1 or 2.
   const int8_t* weights;  // [block][row of the band][quad][x tap][channel][4]
   Size row_parts, column_parts;
   Rescale rescale;
   Epilogue epilogue;
-  QCORE_FIELDS(input, batch, channels, y, x, input_scales, quads, band, weights, row_parts,
+  QCORE_FIELDS(input, batch, channels, y, x, input_scales, quads, band, slides, weights, row_parts,
                column_parts, rescale, epilogue)
 };
 

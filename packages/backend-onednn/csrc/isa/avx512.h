@@ -24,9 +24,14 @@ using Weights = Ints;
 QCORE_INLINE Inputs as_inputs(Ints words) { return words; }
 QCORE_INLINE Weights as_weights(Ints words) { return words; }
 
+QCORE_INLINE Ints in_register(Ints values) {
+  asm("" : "+v"(values));
+  return values;
+}
+
 // Around the intrinsic, gcc 12 spills the sums.
 QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "vm"(weights));
 }
 
 QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {

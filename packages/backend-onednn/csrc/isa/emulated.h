@@ -5,6 +5,9 @@
 
 namespace qcore::QCORE_ISA {
 
+// For a loaded value with several uses, which the compiler might otherwise load again for each.
+QCORE_INLINE Ints in_register(Ints values) { return values; }
+
 QCORE_INLINE Floats load_floats(const void* source, Size count) {
   if (count == kLanes) [[likely]]
     return load<Floats>(source);

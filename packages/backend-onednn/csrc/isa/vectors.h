@@ -7,7 +7,7 @@
 #include "steps.h"
 
 #define QCORE_INLINE [[gnu::always_inline]] inline
-#define QCORE_UNROLL _Pragma("GCC unroll 32")
+#define QCORE_UNROLL _Pragma("GCC unroll 64")
 
 namespace qcore::QCORE_ISA {
 

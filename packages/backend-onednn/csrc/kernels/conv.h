@@ -111,7 +111,8 @@ inline void run(const Conv& conv, Task& task) {
                   columns,  reinterpret_cast<const int8_t*>(weights_of(conv, index).begin),
                   upcoming, 0};
       with_constant<1, kPanelVectors>(ceil_div(columns.size(), kLanes), [&](auto vectors) {
-        multiply_panel<vectors>(task, conv, panel, block.size());
+        (conv.rescale.is_shallow ? multiply_panel<vectors, true>
+                                 : multiply_panel<vectors, false>)(task, conv, panel, block.size());
       });
     }
   }

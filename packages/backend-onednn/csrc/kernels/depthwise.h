@@ -11,8 +11,11 @@ namespace qcore::QCORE_ISA {
 // A block of channels of one sample.
 struct Channels {
   Span columns;
+  const uint8_t* image;
+  Size first_row;  // Of the output.
   const int8_t* weights;
   Bytes zero;
+  Ints zeros[kBlockVectors];  // A column of padding.
   Ints offset[kBlockVectors];
   alignas(Floats) float scale[kBlockColumns];
   const float* bias;
@@ -23,6 +26,8 @@ inline Channels channels_of(const Task& task, const Depthwise& conv, Size sample
   Channels channels;
   channels.columns = {first, min(first + kBlockColumns, conv.channels)};
   channels.weights = conv.weights + first * 4 * conv.band * conv.quads * conv.x.kernel;
+  channels.image = row_of(task, conv.input, sample * conv.y.input * conv.x.input) + first;
+  channels.first_row = sample * conv.y.output * conv.x.output;
   channels.bias = conv.rescale.bias + first;
   Ints zeros[kBlockVectors];
   for (int v = 0; v < kBlockVectors; ++v) {
@@ -40,155 +45,179 @@ inline Channels channels_of(const Task& task, const Depthwise& conv, Size sample
     store(channels.scale + v * kLanes, scale);
   }
   channels.zero = narrow(zeros);
+  interleave({channels.zero, channels.zero, channels.zero, channels.zero}, channels.zeros);
   return channels;
 }
 
-// Fills `staged`, [quad][padded x][vector], for the band that starts at output row `top`.
+// Four rows of the input, column by column. Outside the image it is the zero point.
 template <int kVectors>
-QCORE_INLINE void interleave_band(const Task& task, const Depthwise& conv, const Channels& channels,
-                                  Size sample, Size top, Ints* staged) {
-  const auto stage = [&](const Bytes(&rows)[4]) QCORE_LAMBDA {
-    Ints words[4];
-    interleave(rows, words);
-    QCORE_UNROLL
-    for (int v = 0; v < kVectors; ++v) *staged++ = words[v];
-  };
-  const Bytes zeros[4] = {channels.zero, channels.zero, channels.zero, channels.zero};
-  const Size left = min(conv.x.padding, conv.x.padded),
-             right = min(left + conv.x.input, conv.x.padded);
-  const Size used_rows = (conv.band - 1) * conv.y.stride + conv.y.kernel;
-  for (Size quad = 0; quad < conv.quads; ++quad) {
-    const uint8_t* sources[4];
-    Size steps[4];
+class Quad {
+ public:
+  // `first` counts the rows that the band at output row `top` reads.
+  QCORE_INLINE Quad(const Depthwise& conv, const Channels& channels, Size top, Size first)
+      : zeros_(channels.zeros), width_(conv.x.input), x_(-conv.x.padding) {
+    const Size used_rows = (conv.band - 1) * conv.y.stride + conv.y.kernel;
+    const Size line_bytes = conv.x.input * conv.input.stride;
     QCORE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const Size y = top * conv.y.stride - conv.y.padding + (4 * quad + i) * conv.y.dilation;
-      const bool is_inside = y >= 0 && y < conv.y.input && 4 * quad + i < used_rows;
-      sources[i] = is_inside
-                       ? row_of(task, conv.input, (sample * conv.y.input + y) * conv.x.input) +
-                             channels.columns.begin
-                       : reinterpret_cast<const uint8_t*>(&channels.zero);
-      steps[i] = is_inside ? conv.input.stride : 0;
+      const Size y = top * conv.y.stride - conv.y.padding + (first + i) * conv.y.dilation;
+      const bool is_inside = y >= 0 && y < conv.y.input && first + i < used_rows;
+      sources_[i] = is_inside ? channels.image + y * line_bytes
+                              : reinterpret_cast<const uint8_t*>(&channels.zero);
+      steps_[i] = is_inside ? conv.input.stride : 0;
     }
-    for (Size x = 0; x < left; ++x) stage(zeros);
-    for (Size x = left; x < right; ++x) {
+  }
+
+  QCORE_INLINE void next(Ints* column) {
+    Ints words[4];
+    if (uint64_t(x_++) < uint64_t(width_)) [[likely]] {
       Bytes rows[4];
       QCORE_UNROLL
-      for (int i = 0; i < 4; ++i) rows[i] = load<Bytes>(sources[i]), sources[i] += steps[i];
-      stage(rows);
-    }
-    for (Size x = right; x < conv.x.padded; ++x) stage(zeros);
-  }
-}
-
-// The common filter: three taps wide and one quad high, with its weights in registers.
-template <int kVectors, class Write>
-QCORE_INLINE void filter_narrow(const Depthwise& conv, const Channels& channels,
-                                const int8_t* packed, const Ints* staged, Write write) {
-  Weights weights[3][kVectors];
-  Ints offset[kVectors];
-  QCORE_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    offset[v] = channels.offset[v];
-    QCORE_UNROLL
-    for (int tap = 0; tap < 3; ++tap)
-      weights[tap][v] = as_weights(load<Ints>(packed + (tap * kBlockVectors + v) * kVectorBytes));
-  }
-  const Size width = conv.x.output, step = conv.x.stride * kVectors;
-  for (Size x = 0; x < width; ++x, staged += step) {
-    Ints sums[kVectors];
-    QCORE_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      sums[v] = offset[v];
+      for (int i = 0; i < 4; ++i) rows[i] = load<Bytes>(sources_[i]), sources_[i] += steps_[i];
+      interleave(rows, words);
+    } else {
       QCORE_UNROLL
-      for (int tap = 0; tap < 3; ++tap)
-        dot(sums[v], as_inputs(staged[tap * kVectors + v]), weights[tap][v]);
+      for (int v = 0; v < kVectors; ++v) words[v] = zeros_[v];
     }
-    write(x, sums);
+    QCORE_UNROLL
+    for (int v = 0; v < kVectors; ++v) column[v] = words[v];
+  }
+
+ private:
+  const uint8_t* sources_[4];
+  Size steps_[4];
+  const Ints* zeros_;
+  Size width_, x_;
+};
+
+// The common filter, three taps wide and one quad high, slides along the band in registers.
+template <int kVectors, int kStride, int kLines, class Write>
+QCORE_INLINE void slide(const Depthwise& conv, const Channels& channels, Quad<kVectors> quad,
+                        Write write) {
+  Ints window[3][kVectors];
+  for (int tap = kStride; tap < 3; ++tap) quad.next(window[tap]);
+  const Size width = conv.x.output;
+  const int8_t* filters = channels.weights;
+  const Ints* offset = channels.offset;
+  for (Size x = 0; x < width; ++x) {
+    QCORE_UNROLL
+    for (int tap = 0; tap < 3; ++tap) {
+      if (tap + kStride >= 3) quad.next(window[tap]);
+      QCORE_UNROLL
+      for (int v = 0; v < kVectors && tap + kStride < 3; ++v)
+        window[tap][v] = window[tap + kStride][v];
+    }
+    QCORE_UNROLL
+    for (int line = 0; line < kLines; ++line) {
+      Ints sums[kVectors];
+      QCORE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = offset[v];
+        QCORE_UNROLL
+        for (int tap = 0; tap < 3; ++tap) {
+          const int8_t* filter = filters + ((3 * line + tap) * kBlockVectors + v) * kVectorBytes;
+          dot(sums[v], as_inputs(window[tap][v]), as_weights(load<Ints>(filter)));
+        }
+      }
+      write(line * width + x, sums);
+    }
   }
 }
 
-// Any filter, `kPixels` outputs at a time. The last group overlaps the one before it.
-template <int kVectors, int kPixels, class Write>
-QCORE_INLINE void filter_wide(const Depthwise& conv, const Channels& channels, const int8_t* filter,
-                              const Ints* staged, Write write) {
+// Any filter, `kPixels` outputs at a time. The last group overlaps the one before it. If `kTaps`
+// is not 0, it and `kStride` describe a dense filter, whose taps then share their loads.
+template <int kVectors, int kPixels, int kTaps, int kStride, class Writer>
+[[gnu::noinline]] void filter_line(const Depthwise& conv, const Channels& channels, Size line,
+                                   const Ints* staged, const Writer writer) {
   const Axis axis = conv.x;
+  const Size quads = conv.quads, taps = kTaps ? kTaps : axis.kernel;
+  const Size stride = kTaps ? kStride : axis.stride, dilation = kTaps ? 1 : axis.dilation;
+  constexpr int kTapsAtOnce = kTaps ? kTaps : 1, kTapBytes = kBlockVectors * kVectorBytes;
   for (Size next = 0; next < axis.output; next += kPixels) {
     const Size x = min(next, axis.output - kPixels);
     Ints sums[kPixels][kVectors];
     QCORE_UNROLL
     for (int i = 0; i < kPixels * kVectors; ++i)
       sums[i / kVectors][i % kVectors] = channels.offset[i % kVectors];
-    const int8_t* packed = filter;
-    for (Size quad = 0; quad < conv.quads; ++quad) {
-      const Ints* inputs = staged + (quad * axis.padded + x * axis.stride) * kVectors;
-      for (Size tap = 0; tap < axis.kernel; ++tap) {
+    const int8_t* packed = channels.weights + line * quads * taps * kTapBytes;
+    for (Size quad = 0; quad < quads; ++quad) {
+      const Ints* inputs = staged + (quad * axis.padded + x * stride) * kVectors;
+      for (Size first = 0; first < taps; first += kTapsAtOnce) {
         QCORE_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const Weights weights = as_weights(load<Ints>(packed + v * kVectorBytes));
+        for (int i = 0; i < kVectors * kTapsAtOnce; ++i) {
+          const int v = i / kTapsAtOnce, tap = i % kTapsAtOnce;
+          const Weights weights =
+              as_weights(in_register(load<Ints>(packed + tap * kTapBytes + v * kVectorBytes)));
           QCORE_UNROLL
           for (int p = 0; p < kPixels; ++p)
-            dot(sums[p][v], as_inputs(inputs[p * axis.stride * kVectors + v]), weights);
+            dot(sums[p][v], as_inputs(in_register(inputs[(p * stride + tap) * kVectors + v])),
+                weights);
         }
-        inputs += axis.dilation * kVectors;
-        packed += kBlockVectors * kVectorBytes;
+        inputs += dilation * kVectors;
+        packed += kTapsAtOnce * kTapBytes;
       }
     }
+    const auto write = writer.loaded();
     QCORE_UNROLL
-    for (int p = 0; p < kPixels; ++p) write(x + p, sums[p]);
+    for (int p = 0; p < kPixels; ++p) write(line * axis.output + x + p, sums[p]);
   }
 }
 
-template <int kVectors, class Write>
-QCORE_INLINE void filter_row(const Depthwise& conv, const Channels& channels, const int8_t* filter,
-                             const Ints* staged, Write write) {
+// The writer's rows are the pixels of the `height` lines from `top` on.
+template <int kVectors, class Writer>
+QCORE_INLINE void filter_band(const Task& task, const Depthwise& conv, const Channels& channels,
+                              Size top, Size height, const Writer& writer) {
+  const Axis& axis = conv.x;
+  if (conv.slides) {
+    const Quad<kVectors> quad(conv, channels, top, 0);
+    if (axis.stride == 2) return slide<kVectors, 2, 1>(conv, channels, quad, writer.loaded());
+    if (height == 2) return slide<kVectors, 1, 2>(conv, channels, quad, writer.loaded());
+    return slide<kVectors, 1, 1>(conv, channels, quad, writer.loaded());
+  }
+  Ints* const staged = reinterpret_cast<Ints*>(task.scratch);  // [quad][padded x][vector]
+  for (Size index = 0, padded = axis.padded; index < conv.quads; ++index) {
+    Quad<kVectors> quad(conv, channels, top, 4 * index);
+    for (Size x = 0; x < padded; ++x) quad.next(staged + (index * padded + x) * kVectors);
+  }
   constexpr int kPixels = kAccumulators / 6 < 2 ? 2 : kAccumulators / 6;
-  if (conv.quads == 1 && conv.x.kernel == 3 && conv.x.dilation == 1) {
-    filter_narrow<kVectors>(conv, channels, filter, staged, write);
-  } else if (conv.x.output >= kPixels) {
-    filter_wide<kVectors, kPixels>(conv, channels, filter, staged, write);
-  } else {
-    filter_wide<kVectors, 1>(conv, channels, filter, staged, write);
+  auto filter = filter_line<kVectors, kPixels, 0, 0, Writer>;
+  if (axis.output < kPixels) {
+    filter = filter_line<kVectors, 1, 0, 0, Writer>;
+  } else if (axis.kernel == 5 && axis.dilation == 1 && axis.stride <= 2) {
+    filter = axis.stride == 1 ? filter_line<kVectors, kPixels, 5, 1, Writer>
+                              : filter_line<kVectors, kPixels, 5, 2, Writer>;
+  }
+  for (Size line = 0; line < height; ++line) filter(conv, channels, line, staged, writer);
+}
+
+// In both of these, `lines` are output rows of one sample.
+template <int kVectors>
+[[gnu::noinline]] void filter_folded(Task& task, const Depthwise& conv, const Channels& channels,
+                                     Span lines) {
+  for (Size top = lines.begin; top < lines.end; top += conv.band) {
+    const FoldedWriter<kVectors, true, false> writer(task, conv.rescale, conv.epilogue,
+                                                     channels.first_row + top * conv.x.output,
+                                                     channels.columns);
+    filter_band<kVectors>(task, conv, channels, top, min(conv.band, lines.end - top), writer);
   }
 }
 
-// `lines` are output rows of one sample.
 template <int kVectors>
-[[gnu::noinline]] void filter_lines(Task& task, const Depthwise& conv, const Channels& channels,
-                                    Size sample, Span lines) {
-  Ints* const staged = reinterpret_cast<Ints*>(task.scratch);
-  Floats* const buffer = reinterpret_cast<Floats*>(staged + conv.quads * conv.x.padded * kVectors);
+[[gnu::noinline]] void filter_buffered(Task& task, const Depthwise& conv, const Channels& channels,
+                                       Span lines) {
+  Floats* const buffer = reinterpret_cast<Floats*>(task.scratch) +
+                         (conv.slides ? 0 : conv.quads * conv.x.padded * kVectors);
   Size buffered = 0;
   for (Size top = lines.begin; top < lines.end; top += conv.band) {
-    interleave_band<kVectors>(task, conv, channels, sample, top, staged);
-    const Size height = min(conv.band, lines.end - top), width = conv.x.output;
-    const Size first_row = (sample * conv.y.output + top) * width;
-    for (Size line = 0; line < height; ++line) {
-      const int8_t* filter =
-          channels.weights + line * conv.quads * conv.x.kernel * kBlockVectors * kVectorBytes;
-      if (conv.rescale.low) {
-        const FoldedWriter<kVectors> writer(task, conv.rescale, conv.epilogue,
-                                            first_row + line * width, channels.columns);
-        filter_row<kVectors>(conv, channels, filter, staged,
-                             [&](Size x, const Ints(&sums)[kVectors])
-                                 QCORE_LAMBDA { writer.template write<false>(x, sums); });
-      } else {
-        const auto rescale = Affine<kVectors>::of(channels.scale, channels.bias, 0);
-        Floats* const target = buffer + buffered * kVectors;
-        filter_row<kVectors>(conv, channels, filter, staged,
-                             [&](Size x, const Ints(&sums)[kVectors]) QCORE_LAMBDA {
-                               QCORE_UNROLL
-                               for (int v = 0; v < kVectors; ++v)
-                                 target[x * kVectors + v] = rescale(v, to_floats(sums[v]));
-                             });
-        buffered += width;
-        if (buffered >= kBlockRows || top + line + 1 == lines.end) {
-          const Size end = first_row + (line + 1) * width;
-          finish<kVectors>(task, conv.epilogue, {{end - buffered, end}, channels.columns}, buffer,
-                           false);
-          buffered = 0;
-        }
-      }
+    const Size height = min(conv.band, lines.end - top);
+    const FloatWriter<kVectors> writer{buffer + buffered * kVectors, channels.scale, channels.bias};
+    filter_band<kVectors>(task, conv, channels, top, height, writer);
+    buffered += height * conv.x.output;
+    if (buffered >= kBlockRows || top + height == lines.end) {
+      const Size end = channels.first_row + (top + height) * conv.x.output;
+      finish<kVectors>(task, conv.epilogue, {{end - buffered, end}, channels.columns}, buffer,
+                       false);
+      buffered = 0;
     }
   }
 }
@@ -206,7 +235,8 @@ inline void run(const Depthwise& conv, Task& task) {
     for (Size block = blocks.begin; block < blocks.end; ++block) {
       const Channels channels = channels_of(task, conv, sample, block);
       with_constant<1, kBlockVectors>(ceil_div(channels.columns.size(), kLanes), [&](auto vectors) {
-        filter_lines<vectors>(task, conv, channels, sample, {top, top + height});
+        (conv.rescale.low ? filter_folded<vectors> : filter_buffered<vectors>)(task, conv, channels,
+                                                                               {top, top + height});
       });
     }
     line += height;

@@ -1,4 +1,8 @@
-// From a layer's integer sums to uint8 in registers, for an epilogue that folds into the scales.
+// From a layer's integer sums to floats, or straight to uint8 if the epilogue folds into the
+// scales.
+//
+// A writer's `loaded()` is a function of a row's number and its sums. It holds the tables in
+// registers, so a kernel that needs those for its sums calls it after multiplying.
 #pragma once
 
 #include "kernels/epilogue.h"
@@ -6,52 +10,80 @@
 namespace qcore::QCORE_ISA {
 
 template <int kVectors>
-QCORE_INLINE Affine<kVectors> rescaling(const Rescale& rescale, Size column) {
-  if (!rescale.scale || !rescale.bias) __builtin_unreachable();
-  return Affine<kVectors>::of(rescale.scale, rescale.bias, column);
+QCORE_INLINE Affine<kVectors> rescaling(const float* scale, const float* bias) {
+  if (!scale || !bias) __builtin_unreachable();
+  return Affine<kVectors>::of(scale, bias, 0);
 }
 
+// Writes rows of floats to a buffer, for `finish`.
 template <int kVectors>
+struct FloatWriter {
+  Floats* buffer;
+  const float *scale, *bias;
+
+  QCORE_INLINE auto loaded() const {
+    return [target = buffer, rescale = rescaling<kVectors>(scale, bias)](
+               Size index, const Ints(&sums)[kVectors], float input_scale = 1) QCORE_LAMBDA {
+      QCORE_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        target[index * kVectors + v] = rescale(v, to_floats(sums[v]) * input_scale);
+    };
+  }
+};
+
+// Writes rows of uint8 to the output.
+template <int kVectors, bool kShallow, bool kHasOperand>
 class FoldedWriter {
  public:
   QCORE_INLINE FoldedWriter(const Task& task, const Rescale& rescale, const Epilogue& epilogue,
                             Size row, Span columns)
       : target_(row_of(task, epilogue.output, row) + columns.begin),
-        operand_(row_of(task, epilogue.operand, row)),
-        operand_scale_(rescale.operand_scale),
+        operand_(kHasOperand ? row_of(task, epilogue.operand, row) + columns.begin : nullptr),
+        operand_scale_(kHasOperand ? rescale.operand_scale + columns.begin : nullptr),
         stride_(epilogue.output.stride),
         operand_stride_(epilogue.operand.stride),
-        columns_(columns),
-        low_(load<Bytes>(rescale.low + columns.begin)),
-        high_(load<Bytes>(rescale.high + columns.begin)),
-        to_steps_(rescaling<kVectors>(rescale, columns.begin)) {}
+        columns_(columns.size()),
+        scale_(rescale.scale + columns.begin),
+        bias_(rescale.bias + columns.begin),
+        low_(rescale.low + columns.begin),
+        high_(rescale.high + columns.begin) {}
 
-  // Writes the row that lies `index` after the first.
-  template <bool kHasOperand>
-  QCORE_INLINE void write(Size index, const Ints (&sums)[kVectors]) const {
-    Ints steps[kVectors];
-    QCORE_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      Floats value = to_steps_(v, to_floats(sums[v]));
-      if constexpr (kHasOperand) {
-        const Size column = columns_.begin + v * kLanes;
-        const Floats operand = to_floats(widen(operand_ + index * operand_stride_ + column));
-        value = fma(operand, load<Floats>(operand_scale_ + column), value);
+  QCORE_INLINE auto loaded() const {
+    return [*this, to_steps = rescaling<kVectors>(scale_, bias_), low = load<Bytes>(low_),
+            high = load<Bytes>(high_)](Size index, const Ints(&sums)[kVectors]) QCORE_LAMBDA {
+      Ints steps[kVectors];
+      QCORE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        Floats value = to_steps(v, kShallow ? (Floats)sums[v] : to_floats(sums[v]));
+        if constexpr (kHasOperand) {
+          const Floats operand = to_floats(widen(operand_ + index * operand_stride_ + v * kLanes));
+          value = fma(operand, load<Floats>(operand_scale_ + v * kLanes), value);
+        }
+        steps[v] = round_to_ints(value);
       }
-      steps[v] = round_to_ints(value);
+      store_bytes<kVectors * kLanes>(target_ + index * stride_, min(max(narrow(steps), low), high),
+                                     columns_);
+    };
+  }
+
+  // Where rows lie far apart, the processor would not think of fetching them.
+  template <int kRows>
+  QCORE_INLINE void prefetch(Size index) const {
+    if (stride_ <= 256) return;
+    QCORE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      __builtin_prefetch(target_ + (index + r) * stride_);
+      if (kHasOperand) __builtin_prefetch(operand_ + (index + r) * operand_stride_);
     }
-    store_bytes<kVectors * kLanes>(target_ + index * stride_, min(max(narrow(steps), low_), high_),
-                                   columns_.size());
   }
 
  private:
   uint8_t* target_;
   const uint8_t* operand_;
   const float* operand_scale_;
-  Size stride_, operand_stride_;
-  Span columns_;
-  Bytes low_, high_;
-  Affine<kVectors> to_steps_;
+  Size stride_, operand_stride_, columns_;
+  const float *scale_, *bias_;
+  const uint8_t *low_, *high_;
 };
 
 }  // namespace qcore::QCORE_ISA

@@ -26,11 +26,8 @@ class Tile {
       : panel_(panel),
         segment_offsets_(conv.segment_offsets),
         segments_(conv.segments),
-        bytes_(4 * conv.depth) {
-    QCORE_UNROLL
-    for (int v = 0; v < kVectors; ++v)
-      offsets_[v] = load<Ints>(conv.rescale.offset + panel.columns.begin + v * kLanes);
-  }
+        bytes_(4 * conv.depth),
+        offsets_(conv.rescale.offset + panel.columns.begin) {}
 
   // `row` counts from the block's first.
   template <bool kRowScales>
@@ -40,8 +37,10 @@ class Tile {
     for (int r = 0; r < kRows; ++r) {
       inputs[r] = panel_.inputs[row + r];
       QCORE_UNROLL
-      for (int v = 0; v < kVectors; ++v)
-        sums[r][v] = kRowScales ? offsets_[v] * panel_.row_scales[row + r].zero_point : offsets_[v];
+      for (int v = 0; v < kVectors; ++v) {
+        const Ints offset = load<Ints>(offsets_ + v * kLanes);
+        sums[r][v] = kRowScales ? offset * panel_.row_scales[row + r].zero_point : offset;
+      }
     }
     const int8_t* packed = panel_.weights;
     Size segment = 0;
@@ -52,7 +51,7 @@ class Tile {
         Weights weights[kVectors];
         QCORE_UNROLL
         for (int v = 0; v < kVectors; ++v)
-          weights[v] = as_weights(load<Ints>(packed + v * kVectorBytes));
+          weights[v] = as_weights(in_register(load<Ints>(packed + v * kVectorBytes)));
         __builtin_prefetch(reinterpret_cast<const void*>(panel_.upcoming.begin), 0, 2);
         QCORE_UNROLL
         for (int r = 0; r < kRows; ++r) {
@@ -72,31 +71,22 @@ class Tile {
   Panel panel_;
   const int32_t* segment_offsets_;
   Size segments_, bytes_;
-  Ints offsets_[kVectors];
+  const int32_t* offsets_;
 };
 
-// Where a tile's rows lie far apart, the processor would not think of fetching them.
-template <int kRows>
-QCORE_INLINE void prefetch_rows(const Task& task, const Matrix& matrix, Size row, Size column) {
-  if (matrix.stride <= 256 || !matrix.is_bytes()) return;
-  const uint8_t* first = row_of(task, matrix, row) + column;
-  QCORE_UNROLL
-  for (int r = 0; r < kRows; ++r) __builtin_prefetch(first + r * matrix.stride);
-}
-
 // In both of these, `rows` counts from the block's first row and holds whole tiles.
-template <int kRows, int kVectors, bool kHasOperand>
+template <int kRows, int kVectors, bool kShallow, bool kHasOperand>
 [[gnu::noinline]] void multiply_folded(Task& task, const Conv& conv, Panel& panel, Span rows) {
   Tile<kRows, kVectors> tile(conv, panel);
-  const Size first_row = panel.first_row, column = panel.columns.begin;
-  const FoldedWriter<kVectors> writer(task, conv.rescale, conv.epilogue, first_row, panel.columns);
+  const FoldedWriter<kVectors, kShallow, kHasOperand> writer(task, conv.rescale, conv.epilogue,
+                                                             panel.first_row, panel.columns);
   for (Size row = rows.begin; row < rows.end; row += kRows) {
-    if (kHasOperand) prefetch_rows<kRows>(task, conv.epilogue.operand, first_row + row, column);
-    prefetch_rows<kRows>(task, conv.epilogue.output, first_row + row, column);
+    writer.template prefetch<kRows>(row + (kShallow ? kRows : 0));
     Ints sums[kRows][kVectors];
     tile.template multiply<false>(row, sums);
+    const auto write = writer.loaded();
     QCORE_UNROLL
-    for (int r = 0; r < kRows; ++r) writer.template write<kHasOperand>(row + r, sums[r]);
+    for (int r = 0; r < kRows; ++r) write(row + r, sums[r]);
   }
   panel.upcoming = tile.upcoming();
 }
@@ -105,6 +95,8 @@ template <int kRows, int kVectors, bool kRowScales>
 [[gnu::noinline]] void multiply_buffered(Task& task, const Conv& conv, Panel& panel, Span rows) {
   constexpr int kBufferedRows = 96 / kVectors / kRows * kRows;
   Floats buffer[kBufferedRows][kVectors];
+  const FloatWriter<kVectors> writer{buffer[0], conv.rescale.scale + panel.columns.begin,
+                                     conv.rescale.bias + panel.columns.begin};
   // After a single tile, the stores drain while the next one multiplies, if that takes long enough.
   const Size step = conv.segments * conv.depth >= 64 ? kRows : kBufferedRows;
   for (Size first = rows.begin; first < rows.end; first += step) {
@@ -113,14 +105,10 @@ template <int kRows, int kVectors, bool kRowScales>
     for (Size row = first; row < end; row += kRows) {
       Ints sums[kRows][kVectors];
       tile.template multiply<kRowScales>(row, sums);
-      const auto rescale = rescaling<kVectors>(conv.rescale, panel.columns.begin);
+      const auto write = writer.loaded();
       QCORE_UNROLL
-      for (int i = 0; i < kRows * kVectors; ++i) {
-        const int r = i / kVectors, v = i % kVectors;
-        const Floats sum = to_floats(sums[r][v]);
-        buffer[row - first + r][v] =
-            rescale(v, kRowScales ? sum * panel.row_scales[row + r].scale : sum);
-      }
+      for (int r = 0; r < kRows; ++r)
+        write(row - first + r, sums[r], kRowScales ? panel.row_scales[row + r].scale : 1);
     }
     panel.upcoming = tile.upcoming();
     finish<kVectors>(task, conv.epilogue,
@@ -129,22 +117,77 @@ template <int kRows, int kVectors, bool kRowScales>
   }
 }
 
+constexpr int kMostWords = 9;
+
+// The shallowest layers keep all of a panel's weights in registers, and go a few rows at a
+// time. The last few overlap those before them.
+template <int kWords, int kVectors>
+[[gnu::noinline]] void multiply_resident(Task& task, const Conv& conv, const Panel& panel,
+                                         Size rows) {
+  Weights weights[kWords][kVectors];
+  Size places[kWords];
+  Ints offsets[kVectors];
+  QCORE_UNROLL
+  for (int i = 0; i < kWords * kVectors; ++i)
+    weights[i / kVectors][i % kVectors] = as_weights(load<Ints>(panel.weights + i * kVectorBytes));
+  QCORE_UNROLL
+  for (int i = 0, depth = conv.depth; i < kWords; ++i)
+    places[i] = panel.input_offset + conv.segment_offsets[i / depth] + i % depth * 4;
+  QCORE_UNROLL
+  for (int v = 0; v < kVectors; ++v)
+    offsets[v] = load<Ints>(conv.rescale.offset + panel.columns.begin + v * kLanes);
+  const auto write = FoldedWriter<kVectors, true, false>(task, conv.rescale, conv.epilogue,
+                                                         panel.first_row, panel.columns)
+                         .loaded();
+  const uint8_t* const* const inputs = panel.inputs;
+  constexpr int kRows = kVectors > 2 ? 2 : 4;
+  for (Size next = 0; next < rows; next += kRows) {
+    const Size row = min(next, rows - kRows);
+    Ints sums[kRows][kVectors];
+    QCORE_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i / kVectors][i % kVectors] = offsets[i % kVectors];
+    QCORE_UNROLL
+    for (int word = 0; word < kWords; ++word) {
+      QCORE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Inputs input = as_inputs(load<int32_t>(inputs[row + r] + places[word]) + Ints{});
+        QCORE_UNROLL
+        for (int v = 0; v < kVectors; ++v) dot(sums[r][v], input, weights[word][v]);
+      }
+    }
+    QCORE_UNROLL
+    for (int r = 0; r < kRows; ++r) write(row + r, sums[r]);
+  }
+}
+
 // Covers the block with tiles whose heights differ by one at most, so that none is a sliver.
-template <int kVectors>
+template <int kVectors, bool kShallow>
 void multiply_panel(Task& task, const Conv& conv, Panel& panel, int rows) {
+  if constexpr (kShallow) {
+    if (conv.segments * conv.depth <= kMostWords && !conv.rescale.operand_scale && rows >= 4) {
+      return with_constant<1, kMostWords>(conv.segments * conv.depth, [&](auto words) {
+        multiply_resident<words, kVectors>(task, conv, panel, rows);
+      });
+    }
+  }
+  // A shallow tile is small, so that its epilogue overlaps with the products of the next.
+  constexpr int kMostSums = kShallow && kAccumulators > 12 ? 12 : kAccumulators;
   // More than 8 rows would not leave a general register for each row's pointer.
-  constexpr int kMostRows = kAccumulators / kVectors < 8 ? kAccumulators / kVectors : 8;
+  constexpr int kMostRows = kMostSums / kVectors < 8 ? kMostSums / kVectors : 8;
   const int tiles = ceil_div(rows, kMostRows);
   const int height = rows / tiles, taller = rows % tiles;
   panel.prefetch_step =
       min<Size>(64, ceil_div(panel.upcoming.size(), tiles * conv.segments * conv.depth));
   const auto multiply = [&](int tile_height, Span span) {
     with_constant<1, kMostRows>(tile_height, [&](auto h) {
-      const auto folded = conv.rescale.operand_scale ? multiply_folded<h, kVectors, true>
-                                                     : multiply_folded<h, kVectors, false>;
-      const auto buffered = panel.row_scales ? multiply_buffered<h, kVectors, true>
-                                             : multiply_buffered<h, kVectors, false>;
-      (conv.rescale.low ? folded : buffered)(task, conv, panel, span);
+      auto kernel = conv.rescale.operand_scale ? multiply_folded<h, kVectors, kShallow, true>
+                                               : multiply_folded<h, kVectors, kShallow, false>;
+      if (!kShallow && !conv.rescale.low) {
+        kernel = panel.row_scales ? multiply_buffered<h, kVectors, true>
+                                  : multiply_buffered<h, kVectors, false>;
+      }
+      kernel(task, conv, panel, span);
     });
   };
   if (taller) multiply(height + 1, {0, taller * (height + 1)});

@@ -9,6 +9,7 @@ from qcore.plugins import Layer
 from qcore_onednn import _native
 from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import channels
+from qcore_onednn.native.kernels.epilogue import Finish
 from qcore_onednn.native.kernels.layer import Job, LayerKernel
 from qcore_onednn.native.kernels.quantize import Rounded, RunTimeScales
 from qcore_onednn.native.plan import Plan
@@ -19,8 +20,6 @@ _BUFFERED_ROWS = 32  # kBlockRows in csrc/kernels/epilogue.h
 
 
 class Depthwise(LayerKernel):
-    folds_operand = False
-
     def __init__(self, layer: Layer, isa: _native.Kernels) -> None:
         # With several outputs per input channel, each output gets a copy of its input.
         columns = len(layer.weight)
@@ -32,11 +31,20 @@ class Depthwise(LayerKernel):
         self._block = 4 * isa.lanes
         self._quads = math.ceil(height / 4)
         self._band = (4 * self._quads - height) // stride + 1 if dilation == 1 else 1
-        self._weights = Table(self._pack(stride), torch.int8)
+        is_dense_3x3 = self.weight.shape[2:] == (3, 3) and set(layer.geometry.dilation) == {1}
+        self._fields = {
+            "quads": self._quads,
+            "band": self._band,
+            "slides": is_dense_3x3 and set(layer.geometry.stride) in ({1}, {2}),
+            "weights": Table(self._pack(stride), torch.int8),
+        }
         self._repeat = channels.Gather(sources) if columns > layer.in_channels else None
         self._run_time_scales = (
             None if layer.input else RunTimeScales(layer.axis, columns, "channel")
         )
+
+    def may_fold(self, finish: Finish, is_shallow: bool) -> bool:
+        return is_shallow and not finish.arithmetic
 
     def round_input(self, plan: Plan, value: Value) -> Rounded:
         if self._repeat:
@@ -55,8 +63,7 @@ class Depthwise(LayerKernel):
         parts = {"row_parts": row_parts, "column_parts": column_parts}
         plan.add(
             "Depthwise",
-            job.fields
-            | {"quads": self._quads, "band": self._band, "weights": self._weights, **parts},
+            job.fields | self._fields | parts,
             tasks=row_parts * column_parts,
             reads=job.reads(source.value.by_samples() if by_rows else source.anywhere())
             + [each.by_rows() if by_rows else each.anywhere() for each in [job.operand] if each],
@@ -64,7 +71,7 @@ class Depthwise(LayerKernel):
             shape=(target.rows, target.columns, taps),
             scratch_bytes=4
             * self._block
-            * (self._quads * job.x.padded + job.x.output + _BUFFERED_ROWS),
+            * (self._quads * job.x.padded + self._band * job.x.output + _BUFFERED_ROWS),
             multiply_adds=target.rows * self.weight.numel(),
         )
 

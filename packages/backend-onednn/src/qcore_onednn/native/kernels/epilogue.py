@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
 from qcore.plugins import Epilogue, Grid, Stage, UnsupportedError
 from qcore_onednn._native import Activation
-from qcore_onednn.native.tables import Fields, Table, per_channel
+from qcore_onednn.native.tables import Fields
 from qcore_onednn.native.values import Matrix
 
 _CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
@@ -59,29 +57,6 @@ class Finish:
             "operand_last": self.operand_last,
             "output": output.fields(),
         }
-
-    def folded(self, scale: torch.Tensor, bias: torch.Tensor, largest_sum: int) -> Fields | None:
-        """Tables with which a layer does all of this in registers, if there are such."""
-        is_linear = self.activation is Activation.clamp
-        adds_bytes = self.arithmetic == "add" and self.operand and not self.operand_last
-        if not self.output or not is_linear or (self.arithmetic and not adds_bytes):
-            return None
-        channels = len(scale)
-        step = per_channel(self.output.scale, channels).double()
-        zero = per_channel(self.output.zero_point, channels)
-        low, high = (
-            (bound / step + zero).round().clamp(0, 255) for bound in (self.alpha, self.beta)
-        )
-        tables = {"scale": scale / step, "bias": bias / step + zero}
-        largest = tables["scale"].abs() * largest_sum + tables["bias"].abs()
-        if self.operand:
-            tables["operand_scale"] = per_channel(self.operand.scale, channels) / step
-            tables["bias"] -= tables["operand_scale"] * self.operand.zero_point
-            largest += 2 * 255 * tables["operand_scale"]
-        if not largest.max() < 2**30:  # Rounding to int32 comes before the clamp.
-            return None
-        bounds = {"low": Table(low, torch.uint8), "high": Table(high, torch.uint8)}
-        return {name: Table(values) for name, values in tables.items()} | bounds
 
 
 def _activation(stage: Stage) -> tuple[Activation, float, float]:

@@ -10,7 +10,7 @@ import torch
 from qcore.plugins import Layer, UnsupportedError
 from qcore_onednn import _native
 from qcore_onednn.native import layout
-from qcore_onednn.native.kernels import elementwise
+from qcore_onednn.native.kernels import elementwise, rescale
 from qcore_onednn.native.kernels.epilogue import Finish
 from qcore_onednn.native.kernels.quantize import Rounded, RunTimeScales
 from qcore_onednn.native.plan import Plan
@@ -60,8 +60,6 @@ class Job:
 
 
 class LayerKernel(abc.ABC):
-    folds_operand = True
-
     def __init__(
         self, layer: Layer, isa: _native.Kernels, granularity: str, zero_points: torch.Tensor | None
     ) -> None:
@@ -81,6 +79,10 @@ class LayerKernel(abc.ABC):
 
     @abc.abstractmethod
     def add_step(self, plan: Plan, job: Job) -> None: ...
+
+    def may_fold(self, finish: Finish, is_shallow: bool) -> bool:
+        """Whether the kernel can run a linear epilogue of this form in registers."""
+        return True
 
     def round_input(self, plan: Plan, value: Value) -> Rounded:
         if self._run_time_scales:
@@ -162,7 +164,8 @@ class LayerKernel(abc.ABC):
             "scale": Table(layer.scale),
             "bias": Table(layer.bias),
         }
-        if not layer.input or (self._finish.arithmetic and not self.folds_operand):
-            return plain, plain
-        largest_sum = 255 * 127 * self.weight[0].numel()
-        return plain, plain | (self._finish.folded(layer.scale, layer.bias, largest_sum) or {})
+        is_shallow = self.weight[0].numel() <= rescale.LONGEST_SHALLOW_SUM
+        folded = None
+        if layer.input and self.may_fold(self._finish, is_shallow):
+            folded = rescale.folded(self._finish, layer, offset, is_shallow)
+        return plain, folded or plain
