@@ -17,7 +17,8 @@ if(QCORE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-nanobind_add_module(_native NOMINSIZE csrc/binding.cpp csrc/dispatch.cpp csrc/executor.cpp)
+nanobind_add_module(_native NOMINSIZE csrc/binding.cpp csrc/dispatch.cpp csrc/executor.cpp
+                    csrc/masks.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 install(TARGETS _native LIBRARY DESTINATION qcore_onednn)
 

@@ -104,3 +104,18 @@ def test_lookup(isa):
     for outside in (-1, 50):
         with pytest.raises(NonFiniteError):
             run_native(module, torch.tensor([3, outside]))
+
+
+@pytest.mark.parametrize("shift", [-300.0, -45.0, 65.0, 300.0])
+def test_attention_with_scores_whose_powers_overflow(isa, shift):
+    module = attention(attn_mask=shift + torch.randn(9, 20))
+    check_attention(module, heads(9, 16), heads(20, 16), heads(20, 16))
+
+
+def test_attention_spread_evenly_over_many_keys_is_unbiased(isa):
+    query, key, value = (
+        torch.zeros(1, 1, 2, 4),
+        torch.zeros(1, 1, 9000, 4),
+        torch.ones(1, 1, 9000, 4),
+    )
+    check_attention(attention(), query, key, value)

@@ -1,5 +1,6 @@
 // The Python face of the executor. It trusts its caller, the planner, with every size and address.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -10,6 +11,7 @@
 #include <stdexcept>
 
 #include "executor.h"
+#include "masks.h"
 
 #define QCORE_TEXT(...) #__VA_ARGS__
 #define QCORE_EXPANDED_TEXT(...) QCORE_TEXT(__VA_ARGS__)
@@ -61,13 +63,13 @@ Op read_op(const std::string& kind, nb::dict fields, nb::list& tables,
   return op;
 }
 
-bool run(const Program& program, int threads, const std::vector<uintptr_t>& tensors,
-         double* seconds) {
-  std::vector<uint8_t*> bases(2 + tensors.size());
-  std::ranges::transform(tensors, bases.begin() + 2,
+bool run(const Program& program, int threads, const std::vector<uintptr_t>& addresses,
+         const Batch* batch, double* seconds) {
+  std::vector<uint8_t*> tensors(addresses.size());
+  std::ranges::transform(addresses, tensors.begin(),
                          [](uintptr_t address) { return reinterpret_cast<uint8_t*>(address); });
   nb::gil_scoped_release release;
-  return program.run(bases, threads, seconds);
+  return program.run(tensors, threads, batch, seconds);
 }
 
 }  // namespace
@@ -83,8 +85,7 @@ NB_MODULE(_native, module) {
       .value("hardsigmoid", Activation::hardsigmoid)
       .value("hardswish", Activation::hardswish)
       .value("silu", Activation::silu)
-      .value("gelu", Activation::gelu)
-      .value("gelu_tanh", Activation::gelu_tanh);
+      .value("gelu", Activation::gelu);
 
   nb::class_<Kernels>(module, "Kernels")
       .def_ro("name", &Kernels::name)
@@ -92,6 +93,16 @@ NB_MODULE(_native, module) {
       .def_ro("panel_vectors", &Kernels::panel_vectors)
       .def("exercise", [](const Kernels& kernels, Size count) { return kernels.exercise(count); });
   module.def("supported_kernels", &supported_kernels, nb::rv_policy::reference);
+
+  nb::enum_<Witness::Kind>(module, "WitnessKind")
+      .value("bool_mask", Witness::Kind::bool_mask)
+      .value("float_mask", Witness::Kind::float_mask)
+      .value("factor", Witness::Kind::factor);
+  nb::class_<Witness>(module, "Witness").def(nb::init<Witness::Kind, Size, Strides, Size>());
+  module.def("live_lengths", &live_lengths);
+
+  nb::class_<Batch>(module, "Batch")
+      .def(nb::init<Size, std::vector<Strides>, std::vector<Size>, std::vector<Size>, bool>());
 
   nb::class_<Program>(module, "Program")
       .def("__init__",
@@ -106,15 +117,20 @@ NB_MODULE(_native, module) {
              constexpr auto kEachOp = std::make_index_sequence<std::variant_size_v<Op>>();
              program.add({read_op(kind, fields, tables, kEachOp), tasks, waits, is_chained});
            })
-      .def("run",
-           [](const Program& program, int threads, const std::vector<uintptr_t>& tensors) {
-             return run(program, threads, tensors, nullptr);
-           })
-      .def("time", [](const Program& program, int threads, const std::vector<uintptr_t>& tensors) {
-        std::vector<double> seconds(program.steps.size());
-        run(program, threads, tensors, seconds.data());
-        return seconds;
-      });
+      .def(
+          "run",
+          [](const Program& program, int threads, const std::vector<uintptr_t>& tensors,
+             const Batch* batch) { return run(program, threads, tensors, batch, nullptr); },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "time",
+          [](const Program& program, int threads, const std::vector<uintptr_t>& tensors,
+             const Batch* batch) {
+            std::vector<double> seconds(program.steps.size());
+            run(program, threads, tensors, batch, seconds.data());
+            return seconds;
+          },
+          nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace qcore

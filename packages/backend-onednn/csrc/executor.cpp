@@ -66,6 +66,82 @@ class alignas(128) Barrier {
   std::atomic<Size> arrivals_ = 0;
 };
 
+// One thread's part in a call.
+class Worker {
+ public:
+  Worker(const Program& program, std::span<uint8_t* const> tensors, uint8_t* arena,
+         uint8_t* scratch, Barrier& barrier, int thread, int team)
+      : program_(program), bases_{nullptr, arena}, barrier_(barrier), thread_(thread), team_(team) {
+    bases_.insert(bases_.end(), tensors.begin(), tensors.end());
+    bases_.resize(bases_.size() + program.windows.size());
+    task_.bases = bases_.data(), task_.scratch = scratch;
+  }
+
+  // A timed run waits after each chain of steps. Only one thread keeps the time.
+  void time_steps(double* seconds) { is_timed_ = true, seconds_ = seconds; }
+
+  void run_steps() {
+    const std::vector<Step>& steps = program_.steps;
+    for (size_t first = 0, end; first < steps.size(); first = end) {
+      for (end = first + 1; end < steps.size() && steps[end].is_chained;) ++end;
+      if (seconds_) lap_ = omp_get_wtime();
+      if (steps[first].waits && !is_timed_) wait();
+      task_.count = steps[first].tasks;
+      for (task_.index = thread_; task_.index < task_.count; task_.index += team_) {
+        move_windows();
+        for (size_t step = first; step < end; ++step) {
+          const Size next = steps[step].next_conv;
+          task_.next_conv = next ? &std::get<Conv>(steps[next].op) : nullptr;
+          program_.kernels->run(steps[step].op, task_);
+          charge(step);
+        }
+      }
+      if (is_timed_) wait();
+      charge(end - 1);
+    }
+  }
+
+  void run_groups(const Batch& batch, Size first, Size end) {
+    for (Size group = first; group < end; ++group) {
+      const Tokens tokens{batch.groups[group], batch.groups[group + 1] - batch.groups[group],
+                          batch.length, batch.starts.data(), batch.strides.data()};
+      task_.tokens = &tokens;
+      if (group > first) wait();  // The arena is used again.
+      run_steps();
+    }
+  }
+
+  bool has_succeeded() const { return !task_.must_repeat_in_float; }
+
+ private:
+  void wait() {
+    if (team_ > 1) barrier_.wait(team_, arrivals_);
+  }
+
+  void move_windows() {
+    uint8_t** base = bases_.data() + bases_.size() - program_.windows.size();
+    for (const Window& window : program_.windows) {
+      const Size shift = window.start - task_.index * window.bytes;
+      *base++ = reinterpret_cast<uint8_t*>(reinterpret_cast<intptr_t>(task_.scratch) + shift);
+    }
+  }
+
+  void charge(size_t step) {
+    if (!seconds_) return;
+    const double start = std::exchange(lap_, omp_get_wtime());
+    seconds_[step] += lap_ - start;
+  }
+
+  const Program& program_;
+  std::vector<uint8_t*> bases_;
+  Barrier& barrier_;
+  const int thread_, team_;
+  Task task_{};
+  Size arrivals_ = 0;
+  bool is_timed_ = false;
+  double *seconds_ = nullptr, lap_ = 0;
+};
+
 }  // namespace
 
 void Program::add(const Step& step) {
@@ -75,46 +151,30 @@ void Program::add(const Step& step) {
   steps.push_back(step);
 }
 
-bool Program::run(std::span<uint8_t*> bases, int threads, double* seconds) const {
+bool Program::run(std::span<uint8_t* const> tensors, int threads, const Batch* batch,
+                  double* seconds) const {
   thread_local Workspace workspace;
   if (is_forked_child) threads = 1;
-  uint8_t* const arena = bases[1] = workspace.reserve(arena_bytes + threads * scratch_bytes);
+  const bool is_split = batch && batch->is_split;
+  const Size all_arenas = (is_split ? threads : 1) * arena_bytes;
+  uint8_t* const memory = workspace.reserve(all_arenas + threads * scratch_bytes);
   Barrier barrier;
   std::atomic<bool> succeeded = true;
 
   const auto work = [&](int thread, int team) {
-    std::vector<uint8_t*> own_bases(bases.begin(), windows.empty() ? bases.begin() : bases.end());
-    own_bases.resize(own_bases.size() + windows.size());
-    uint8_t* const scratch = arena + arena_bytes + thread * scratch_bytes;
-    Task task{0, 0, windows.empty() ? bases.data() : own_bases.data(), scratch, nullptr, false};
-    Size arrivals = 0;
-    for (size_t first = 0, end; first < steps.size(); first = end) {
-      for (end = first + 1; end < steps.size() && steps[end].is_chained;) ++end;
-      double lap = seconds ? omp_get_wtime() : 0;
-      const auto charge = [&](size_t step) {
-        if (!seconds || thread) return;
-        const double start = std::exchange(lap, omp_get_wtime());
-        seconds[step] += lap - start;
-      };
-      if (steps[first].waits && team > 1 && !seconds) barrier.wait(team, arrivals);
-      task.count = steps[first].tasks;
-      for (task.index = thread; task.index < task.count; task.index += team) {
-        for (size_t i = 0; i < windows.size(); ++i) {
-          const Size shift = windows[i].start - task.index * windows[i].bytes;
-          own_bases[bases.size() + i] =
-              reinterpret_cast<uint8_t*>(reinterpret_cast<intptr_t>(scratch) + shift);
-        }
-        for (size_t step = first; step < end; ++step) {
-          const Size next = steps[step].next_conv;
-          task.next_conv = next ? &std::get<Conv>(steps[next].op) : nullptr;
-          kernels->run(steps[step].op, task);
-          charge(step);
-        }
-      }
-      if (seconds) barrier.wait(team, arrivals);
-      charge(end - 1);
+    // A split batch has as many teams of one as it has threads.
+    const int teams = is_split ? team : 1, own_team = is_split ? thread : 0;
+    Worker worker(*this, tensors, memory + own_team * arena_bytes,
+                  memory + all_arenas + thread * scratch_bytes, barrier, thread - own_team,
+                  team / teams);
+    if (seconds) worker.time_steps(thread ? nullptr : seconds);
+    if (batch) {
+      const Size groups = batch->groups.size() - 1;
+      worker.run_groups(*batch, groups * own_team / teams, groups * (own_team + 1) / teams);
+    } else {
+      worker.run_steps();
     }
-    if (task.must_repeat_in_float) succeeded = false;
+    if (!worker.has_succeeded()) succeeded = false;
   };
 
   if (threads == 1) {

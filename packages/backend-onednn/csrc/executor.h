@@ -22,6 +22,15 @@ struct Window {
   Size start, bytes;
 };
 
+// The samples of one call of a program for tokens. See `Tokens`.
+struct Batch {
+  Size length;
+  std::vector<Strides> strides;
+  std::vector<Size> starts;
+  std::vector<Size> groups;  // The first sample of each, and then the number of samples.
+  bool is_split;             // Each thread runs whole groups alone, in an arena of its own.
+};
+
 struct Program {
   const Kernels* kernels;
   std::vector<Step> steps;
@@ -30,9 +39,10 @@ struct Program {
 
   void add(const Step& step);
 
-  // Returns false if the call must be repeated in float. `seconds`, if given, gets each step's
-  // time.
-  bool run(std::span<uint8_t*> bases, int threads, double* seconds) const;
+  // Returns false if the call must be repeated in float. `batch` is for a program for tokens.
+  // `seconds`, if given, gets each step's time.
+  bool run(std::span<uint8_t* const> tensors, int threads, const Batch* batch,
+           double* seconds) const;
 };
 
 }  // namespace qcore

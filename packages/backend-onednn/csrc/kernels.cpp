@@ -10,6 +10,7 @@
 #include "kernels/quantize.h"
 #include "kernels/reduce.h"
 #include "kernels/resample.h"
+#include "kernels/tokens.h"
 
 #define QCORE_JOIN(a, b) a##b
 #define QCORE_TEXT(name) #name

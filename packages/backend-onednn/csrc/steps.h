@@ -5,6 +5,7 @@
 // whole vector past the end of either.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <tuple>
 #include <variant>
@@ -17,6 +18,7 @@
 namespace qcore {
 
 using Size = int64_t;
+constexpr float kInfinity = __builtin_inff();
 
 // A place in one of a call's memories. Base 0 is address zero, for constants; base 1 is the arena;
 // the caller's tensors follow.
@@ -45,28 +47,25 @@ struct RowScale {
   int32_t zero_point;
 };
 
-enum class Activation {
-  clamp,
-  leaky_relu,
-  tanh,
-  sigmoid,
-  hardsigmoid,
-  hardswish,
-  silu,
-  gelu,
-  gelu_tanh
-};
+enum class Activation { clamp, leaky_relu, tanh, sigmoid, hardsigmoid, hardswish, silu, gelu };
 
 // What turns a kernel's float results into its output.
 struct Epilogue {
   Activation activation;
-  float alpha, beta;  // The bounds of a clamp, which may be infinite, or the slope of leaky_relu.
+  // The bounds of a clamp, which may be infinite, or the slope of leaky_relu. For gelu, the middle
+  // of its last piece, and the pieces per unit.
+  float alpha, beta;
+  const float* pieces;  // Of gelu: [coefficient][piece].
   Matrix operand;
   bool multiplies;    // By the operand, rather than adding it.
   bool operand_last;  // After the activation.
   Matrix output;
-  QCORE_FIELDS(activation, alpha, beta, operand, multiplies, operand_last, output)
+  QCORE_FIELDS(activation, alpha, beta, pieces, operand, multiplies, operand_last, output)
   bool only_clamps() const { return activation == Activation::clamp; }
+  bool only_adds_floats() const {
+    const bool is_unbounded = only_clamps() && alpha == -kInfinity && beta == kInfinity;
+    return is_unbounded && !multiplies && !operand.is_bytes() && !output.is_bytes();
+  }
 };
 
 // What turns a layer's integer sums into floats: (sum + offset) * scale + bias.
@@ -261,17 +260,60 @@ struct Copy {
   QCORE_FIELDS(input, output, run, axes, sizes, input_strides, output_strides)
 };
 
+// Copies one of the caller's tensors, [sample][position][column], to a row for each live token.
+struct PackTokens {
+  Ref input;
+  Matrix output;
+  Size row_bytes;
+  Size entries;  // If not 0, it holds int64 indices into a table of this size. Else floats.
+  QCORE_FIELDS(input, output, row_bytes, entries)
+};
+
+// The way back, with zeros for the padding. Or only each sample's first token.
+struct UnpackTokens {
+  Matrix input;
+  Ref output;
+  Size row_bytes;
+  bool only_first;
+  QCORE_FIELDS(input, output, row_bytes, only_first)
+};
+
+// Adds up each sample's tokens. The divisor is optional, and its strides are by sample and column.
+struct PoolTokens {
+  Matrix input;
+  Ref divisor, output;
+  Size columns;
+  QCORE_FIELDS(input, divisor, output, columns)
+};
+
 #define QCORE_OPS                                                                                \
   Conv, Depthwise, Map, QuantizePlanes, QuantizeRows, Reduce, QuantizeSamples, Resample, Gather, \
-      Transpose, Copy, Normalize, Attention, Lookup
+      Transpose, Copy, Normalize, Attention, Lookup, PackTokens, UnpackTokens, PoolTokens
 
 using Op = std::variant<QCORE_OPS>;
+
+// In bytes. An axis that a tensor lacks, or repeats along, has 0.
+using Strides = std::array<Size, 3>;  // [sample, head, position]
+
+// A program for tokens is planned for some number of rows, and runs any group of samples that fits.
+// Their live tokens lie packed, one sample after another, and its steps stop after the last.
+struct Tokens {
+  Size first_sample, samples;
+  Size length;             // Of each sample in the caller's tensors, with its padding.
+  const Size* starts;      // The number of live tokens before each sample of the whole batch.
+  const Strides* strides;  // Of each of the caller's tensors, by its base.
+
+  // `sample` counts from the group's first.
+  Size first_row(Size sample) const { return starts[first_sample + sample] - starts[first_sample]; }
+  Size rows() const { return first_row(samples); }
+};
 
 // One of the equal shares of a step's work, and what it needs from the call.
 struct Task {
   Size index, count;
   uint8_t* const* bases;
   uint8_t* scratch;           // This thread's own.
+  const Tokens* tokens;       // Null unless it is a program for tokens.
   const Conv* next_conv;      // Whose first weights are worth fetching early. May be null.
   bool must_repeat_in_float;  // A NaN or an infinity was rounded, or an index was out of range.
 };

@@ -73,6 +73,12 @@ QCORE_INLINE void dot(Ints& sums, Inputs inputs, Weights weights) {
 QCORE_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 QCORE_INLINE Ints round_to_ints(Floats values) { return (Ints)_mm256_cvtps_epi32(values); }
 
+QCORE_INLINE Floats pick(const float* table, Ints indices) {
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load<Floats>(table), (__m256i)indices),
+                          _mm256_permutevar8x32_ps(load<Floats>(table + 8), (__m256i)indices),
+                          (Floats)(indices << 28));
+}
+
 QCORE_INLINE Ints widen(const uint8_t* bytes) {
   return (Ints)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 }

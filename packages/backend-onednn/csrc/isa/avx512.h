@@ -52,6 +52,10 @@ QCORE_INLINE Floats times_power_of_two(Floats x, Floats whole) {
   return _mm512_scalef_ps(x, whole);
 }
 
+QCORE_INLINE Floats pick(const float* table, Ints indices) {
+  return _mm512_permutexvar_ps((__m512i)indices, load<Floats>(table));
+}
+
 QCORE_INLINE Ints widen(const uint8_t* bytes) {
   return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(bytes));
 }

@@ -51,6 +51,12 @@ QCORE_INLINE Ints round_to_ints(Floats values) {
   return rounded;
 }
 
+// From a table of 16, by the low four bits of each lane.
+QCORE_INLINE Floats pick(const float* table, Ints indices) {
+  indices &= 15;
+  return Floats{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+
 // One byte into each lane.
 QCORE_INLINE Ints widen(const uint8_t* bytes) {
   return Ints{bytes[0], bytes[1], bytes[2], bytes[3]};

@@ -28,7 +28,7 @@ QCORE_INLINE Floats logistic(Floats numerator, Floats exponent) {
 }
 
 template <Activation kKind>
-QCORE_INLINE Floats activate(Floats x, float alpha, float beta) {
+QCORE_INLINE Floats activate(Floats x, float alpha, float beta, const float* pieces) {
   using enum Activation;
   if constexpr (kKind == clamp) return QCORE_ISA::clamp(x, alpha, beta);
   if constexpr (kKind == leaky_relu) return x < 0.0f ? x * alpha : x;
@@ -44,20 +44,22 @@ QCORE_INLINE Floats activate(Floats x, float alpha, float beta) {
     return square < 0.04f ? x * polynomial(square, 2.0f / 15, -1.0f / 3, 1.0f) : far;
   }
   if constexpr (kKind == gelu) {
-    // The logit of the normal distribution, fitted as an odd polynomial.
-    const Floats square = min(x * x, splat(36));
-    return logistic(x, x * polynomial(square, 1.01426e-3f, -0.106776f, -2.301121f));
+    // x * F(x) = max(x, 0) - |x| * F(-|x|), with the tail of F as a parabola in each of 16 pieces.
+    const Floats distance = min((Floats)((Ints)x & 0x7fffffff), splat(alpha));
+    const Ints piece = round_in_low_bits(distance, splat(beta));
+    const auto term = [&](int i) QCORE_LAMBDA { return pick(pieces + 16 * i, piece); };
+    return fma(fma(fma(term(0), distance, term(1)), distance, term(2)), -distance,
+               max(x, Floats{}));
   }
-  if constexpr (kKind == gelu_tanh)
-    return logistic(x, x * polynomial(x * x, -0.10294324f, -2.3022082f));
 }
 
 [[gnu::noinline]] inline void activate(const Epilogue& epilogue, Floats* values, Size count) {
   const float alpha = epilogue.alpha, beta = epilogue.beta;
-  with_constant<0, int(Activation::gelu_tanh)>(int(epilogue.activation), [&](auto kind) {
+  const float* __restrict const pieces = epilogue.pieces;
+  with_constant<0, int(Activation::gelu)>(int(epilogue.activation), [&](auto kind) {
     constexpr auto kKind = static_cast<Activation>(decltype(kind)::value);
     _Pragma("GCC unroll 2") for (Size i = 0; i < count; ++i) values[i] =
-        activate<kKind>(values[i], alpha, beta);
+        activate<kKind>(values[i], alpha, beta, pieces);
   });
 }
 

@@ -5,16 +5,18 @@
 #pragma once
 
 #include "kernels/activation.h"
-#include "kernels/mask.h"
 #include "kernels/move.h"
+#include "kernels/quantize.h"
+#include "masks.h"
 
 namespace qcore::QCORE_ISA {
 
 constexpr int kQueries = kAccumulators / kPanelVectors;
 constexpr int kPairedLanes = 2 * kLanes;
 
-QCORE_INLINE Ints pair(Floats low, Floats high) {
-  return (round_to_ints(low) & 0xffff) | (round_to_ints(high) << 16);
+// Rounds both, times `factor`, to int16.
+QCORE_INLINE Ints pair(Floats low, Floats high, Floats factor) {
+  return (round_in_low_bits(low, factor) & 0xffff) | (round_in_low_bits(high, factor) << 16);
 }
 
 // The lanes that `count` paired elements occupy.
@@ -42,12 +44,13 @@ class Head {
   float step_for(float limit, Task& task) const {
     // As integers, magnitudes keep their order, and infinity and NaN come last.
     Ints peaks{};
-    for (Size column = 0; column < columns_; column += kLanes) {
-      const Size count = min<Size>(kLanes, columns_ - column);
-      _Pragma("GCC unroll 4") for (Size row = 0; row < rows_; ++row) {
-        peaks =
-            max(peaks, (Ints)load_floats(first_ + row * stride_ + 4 * column, count) & 0x7fffffff);
-      }
+    for (Size row = 0; row < rows_; ++row) {
+      Ints peak{};
+      for_each_vector(columns_, [&](Size column, Size count) QCORE_LAMBDA {
+        peak =
+            max(peak, (Ints)load_floats(first_ + row * stride_ + 4 * column, count) & 0x7fffffff);
+      });
+      peaks = max(peaks, peak);
     }
     FiniteCheck check;
     check.add((Floats)peaks);
@@ -60,13 +63,13 @@ class Head {
   Size stride_, rows_, columns_;
 };
 
-// results[query][vector] = factors[query] * sum over i of left[query][i] . right[i][vector]
+// results[query][vector] = factor * sum over i of left[query][i] . right[i][vector]
 struct PairProduct {
   const int32_t* left;
   Size left_stride;
   const Ints* right;
   Size right_stride, depth;
-  const float* factors;
+  float factor;
   Floats* results;
   Size result_stride;
 
@@ -88,7 +91,7 @@ struct PairProduct {
     QCORE_UNROLL
     for (int i = 0; i < kQueries * kVectors; ++i) {
       const int q = i / kVectors, v = i % kVectors;
-      results[q * result_stride + first + v] = to_floats(sums[q][v]) * factors[q];
+      results[q * result_stride + first + v] = to_floats(sums[q][v]) * factor;
     }
   }
 
@@ -109,8 +112,8 @@ inline void pack_keys(const Head head, float factor, Size keys, Size width, Ints
       Floats square[kLanes];
       QCORE_UNROLL
       for (int i = 0; i < kLanes; ++i)
-        square[i] = (Floats)pair(head.at(key + i, column) * factor,
-                                 head.at(key + i, column + kLanes) * factor);
+        square[i] = (Floats)pair(head.at(key + i, column), head.at(key + i, column + kLanes),
+                                 splat(factor));
       transpose(square);
       QCORE_UNROLL
       for (int i = 0; i < kLanes; ++i)
@@ -124,47 +127,69 @@ inline void pack_values(const Head head, float factor, Size keys, Size width, In
   for (Size i = 0; i < pairs_in(keys); ++i) {
     const Size key = i / kLanes * kPairedLanes + i % kLanes;
     for (Size column = 0; column < width; column += kLanes)
-      *packed++ = pair(head.at(key, column) * factor, head.at(key + kLanes, column) * factor);
+      *packed++ = pair(head.at(key, column), head.at(key + kLanes, column), splat(factor));
   }
 }
 
 // The products of a row of weights and any values stay within 32 bits.
-constexpr float kValueLimit = 16000, kWeightLimit = 32000, kWeightSumLimit = 100000;
+constexpr float kValueLimit = 32000, kWeightSum = 32000;
 
-// Turns rows of scores into paired weights, in place. `factors` gets what normalizes each row.
-inline void softmax(Floats* scores, Size stride, Size vectors, float (&factors)[kQueries],
-                    Task& task) {
-  Floats peaks[kQueries], sums[kQueries];
-  const auto each_query = [](auto body) QCORE_LAMBDA {
-    QCORE_UNROLL
-    for (int q = 0; q < kQueries; ++q) body(q);
-  };
-  // Starting from a finite peak, a row that is wholly masked gets no weights, as in torch.
-  each_query([&](int q) QCORE_LAMBDA { peaks[q] = splat(-__FLT_MAX__), sums[q] = Floats{}; });
-  for (Size v = 0; v < vectors; ++v) {
-    each_query([&](int q) QCORE_LAMBDA { peaks[q] = max(peaks[q], scores[q * stride + v]); });
+// One query's scores, and room for their weights.
+class Softmax {
+ public:
+  Softmax(Floats* scores, Floats* weights, Size vectors)
+      : scores_(scores), weights_(weights), vectors_(vectors) {}
+
+  // Returns the sum of the powers.
+  QCORE_INLINE float raise() const {
+    Floats sum{};
+    for (Size v = 0; v < vectors_; ++v) sum += weights_[v] = exp2(scores_[v] * kLog2E);
+    return sum_of(sum);
   }
-  each_query([&](int q) QCORE_LAMBDA { peaks[q] = splat(max_of(peaks[q])); });
-  for (Size v = 0; v < vectors; ++v) {
-    each_query([&](int q) QCORE_LAMBDA {
-      Floats& score = scores[q * stride + v];
-      sums[q] += score = exp2((score - peaks[q]) * kLog2E);
-    });
+
+  // Leaves paired weights, and returns their sum. A row that is wholly masked gets none, as in
+  // torch.
+  QCORE_INLINE float round(float sum, Task& task) const {
+    // Most scores are so small that their powers fit a float as they are.
+    if (!(sum > kLeastSum && sum < kMostSum)) [[unlikely]] {
+      subtract_peak();
+      sum = raise();
+      task.must_repeat_in_float |= sum != sum;
+      sum = sum > kLeastSum ? sum : kInfinity;
+    }
+    const Floats gain = splat(kWeightSum / sum);
+    Ints total{};  // Equal weights all round the same way, so they are added up again.
+    weights_[vectors_] = Floats{};
+    for (Size v = 0; v < vectors_; v += 2) {
+      const Ints pairs = pair(weights_[v], weights_[v + 1], gain);
+      weights_[v / 2] = (Floats)pairs;
+      total += pairs;
+    }
+    return max(sum_of(to_floats((total & 0xffff) + (total >> 16))), 1.0f);
   }
-  float gains[kQueries];
-  each_query([&](int q) QCORE_LAMBDA { factors[q] = sum_of(sums[q]); });
-  for (int q = 0; q < kQueries; ++q) {
-    const float sum = max(factors[q], 1.0f);
-    task.must_repeat_in_float |= sum != sum;
-    gains[q] = min(kWeightLimit, kWeightSumLimit / sum);
-    factors[q] = 1 / (gains[q] * sum);
+
+ private:
+  // Well within the range of `exp2`.
+  static constexpr float kLeastSum = 0x1p-60f, kMostSum = 0x1p90f;
+
+  void subtract_peak() const {
+    Floats peak = splat(-__FLT_MAX__);
+    for (Size v = 0; v < vectors_; ++v) peak = max(peak, scores_[v]);
+    peak = splat(max_of(peak));
+    for (Size v = 0; v < vectors_; ++v) scores_[v] -= peak;
   }
-  for (Size v = 0; v < vectors; v += 2) {
-    each_query([&](int q) QCORE_LAMBDA {
-      Floats* const row = scores + q * stride;
-      row[v / 2] =
-          (Floats)pair(row[v] * gains[q], v + 1 < vectors ? row[v + 1] * gains[q] : Floats{});
-    });
+
+  Floats *scores_, *weights_;
+  Size vectors_;
+};
+
+inline void apply_mask(const Attention& step, const uint8_t* mask, Size keys,
+                       float* __restrict scores) {
+  if (step.mask_is_bool) {
+    for (Size key = 0; key < keys; ++key) scores[key] = mask[key] ? scores[key] : -kInfinity;
+  } else {
+    const auto biases = reinterpret_cast<const float*>(mask);
+    for (Size key = 0; key < keys; ++key) scores[key] += biases[key];
   }
 }
 
@@ -173,14 +198,15 @@ class Attender {
   Attender(const Attention& step, Task& task)
       : step_(step),
         task_(task),
-        key_vectors_(ceil_div(step.keys, kLanes) | 1),
+        key_vectors_((ceil_div(step.keys, kLanes) + 1) | 1),
         width_pairs_(round_up(step.width, kPairedLanes) / 2),
         value_vectors_(ceil_div(step.value_width, kLanes)) {
     keys_ = reinterpret_cast<Ints*>(task.scratch);
     values_ = keys_ + width_pairs_ * key_vectors_;
     queries_ = values_ + pairs_in(step.keys) * value_vectors_;
     scores_ = reinterpret_cast<Floats*>(queries_ + kQueries * width_pairs_ / kLanes);
-    results_ = scores_ + kQueries * key_vectors_;
+    weights_ = scores_ + kQueries * key_vectors_;
+    results_ = weights_ + kQueries * key_vectors_;
     mask_rows_ = reinterpret_cast<MaskRow*>(results_ + kQueries * value_vectors_);
   }
 
@@ -189,7 +215,7 @@ class Attender {
     const Head query(task_, step_.query, sample, head, step_.queries, step_.width);
     const Head key(task_, step_.key, sample, shared_head, step_.keys, step_.width);
     const Head value(task_, step_.value, sample, shared_head, step_.keys, step_.value_width);
-    const float limit = min(__builtin_sqrtf(2e9f / step_.width), kWeightLimit);
+    const float limit = min(__builtin_sqrtf(2e9f / step_.width), kValueLimit);
     const float query_step = query.step_for(limit, task_), key_step = key.step_for(limit, task_);
     const float value_step = value.step_for(kValueLimit, task_);
     pack_keys(key, 1 / key_step, keys, step_.width, keys_, key_vectors_);
@@ -197,21 +223,19 @@ class Attender {
 
     for (Size first = rows.begin; first < rows.end; first += kQueries) {
       const Span tile{first, min(first + kQueries, rows.end)};
-      float factors[kQueries];
-      for (float& factor : factors) factor = query_step * key_step * step_.scale;
-      const Size reach = score(query, 1 / query_step, tile, factors);
-      softmax(scores_, key_vectors_, ceil_div(reach, kLanes), factors, task_);
-      for (float& factor : factors) factor *= value_step;
-      PairProduct{reinterpret_cast<int32_t*>(scores_),
+      const Size reach = score(query, 1 / query_step, tile, query_step * key_step * step_.scale);
+      float sums[kQueries];
+      weigh(ceil_div(reach, kLanes), sums);
+      PairProduct{reinterpret_cast<int32_t*>(weights_),
                   key_vectors_ * kLanes,
                   values_,
                   value_vectors_,
                   pairs_in(reach),
-                  factors,
+                  value_step,
                   results_,
                   value_vectors_}
           .run(value_vectors_);
-      store_results(sample, head, tile);
+      store_results(sample, head, tile, sums);
     }
   }
 
@@ -231,19 +255,23 @@ class Attender {
     mask_ = first, scanned_ = rows;
     Size keys = 1;
     for (Size row = rows.begin; row < rows.end; ++row) {
-      if (!is_known) mask_rows_[row] = scan_mask(step_, mask_of(row), row);
+      if (!is_known) {
+        const int32_t most = step_.is_causal ? min(row + 1, step_.keys) : step_.keys;
+        mask_rows_[row] =
+            mask_ ? scan_mask(mask_of(row), step_.mask_is_bool, most) : MaskRow{most, true};
+      }
       keys = max<Size>(keys, mask_rows_[row].keys);
     }
     return keys;
   }
 
   // Fills `scores_`, with minus infinity where masked. Returns how many keys the tile reads.
-  Size score(const Head query, float factor, Span tile, const float* factors) {
+  Size score(const Head query, float factor, Span tile, float gain) {
     Ints* packed = queries_;
     Size reach = 1;
     for (Size row = tile.begin; row < tile.begin + kQueries; ++row) {
       for (Size column = 0; column < step_.width; column += kPairedLanes)
-        *packed++ = pair(query.at(row, column) * factor, query.at(row, column + kLanes) * factor);
+        *packed++ = pair(query.at(row, column), query.at(row, column + kLanes), splat(factor));
       if (row < tile.end) reach = max<Size>(reach, mask_rows_[row].keys);
     }
     const Size vectors = ceil_div(reach, kLanes);
@@ -252,7 +280,7 @@ class Attender {
                 keys_,
                 key_vectors_,
                 pairs_in(step_.width),
-                factors,
+                gain,
                 scores_,
                 key_vectors_}
         .run(vectors);
@@ -266,14 +294,24 @@ class Attender {
     return reach;
   }
 
-  void store_results(Size sample, Size head, Span tile) const {
+  [[gnu::noinline]] void weigh(Size vectors, float (&sums)[kQueries]) const {
+    const auto softmax = [=, *this](int q) QCORE_LAMBDA {
+      return Softmax(scores_ + q * key_vectors_, weights_ + q * key_vectors_, vectors);
+    };
+    // In two rounds, so that the next row hides the wait for each sum.
+    for (int q = 0; q < kQueries; ++q) sums[q] = softmax(q).raise();
+    for (int q = 0; q < kQueries; ++q) sums[q] = softmax(q).round(sums[q], task_);
+  }
+
+  void store_results(Size sample, Size head, Span tile, const float* sums) const {
     const Heads& output = step_.output;
     uint8_t* const first =
         address(task_, output.data) + sample * output.sample_stride + head * output.head_stride;
     const Floats* result = results_;
     for (Size row = tile.begin; row < tile.end; ++row) {
+      const float share = 1 / sums[row - tile.begin];
       for (Size column = 0; column < step_.value_width; column += kLanes) {
-        store_floats(first + row * output.row_stride + 4 * column, *result++,
+        store_floats(first + row * output.row_stride + 4 * column, *result++ * share,
                      min<Size>(kLanes, step_.value_width - column));
       }
     }
@@ -284,20 +322,40 @@ class Attender {
   const Size key_vectors_;  // Odd, so that rows do not compete for the same cache sets.
   const Size width_pairs_, value_vectors_;
   Ints *keys_, *values_, *queries_;
-  Floats *scores_, *results_;
+  Floats *scores_, *weights_, *results_;
   MaskRow* mask_rows_;
   const uint8_t* mask_ = nullptr;
   Span scanned_{0, 0};
 };
 
-inline void run(const Attention& step, Task& task) {
+inline void attend_share(const Attention& step, Task& task) {
   Attender attender(step, task);
   const Span units = share(step.batch * step.heads * step.query_parts, task);
   for (Size unit = units.begin; unit < units.end; ++unit) {
     const Size head = unit / step.query_parts;
-    attender.attend(head / step.heads, head % step.heads,
-                    share(step.queries, unit % step.query_parts, step.query_parts));
+    const Span rows = share(step.queries, unit % step.query_parts, step.query_parts);
+    if (rows.size()) attender.attend(head / step.heads, head % step.heads, rows);
   }
+}
+
+// The step for one sample of a program for tokens.
+inline Attention of_sample(Attention step, const Tokens& tokens, Size sample) {
+  const Size first_row = tokens.first_row(sample);
+  step.queries = step.keys = tokens.first_row(sample + 1) - first_row;
+  for (Heads* each : {&step.query, &step.key, &step.value, &step.output})
+    each->data.offset += first_row * each->row_stride;
+  if (step.mask.data) {
+    const Strides& strides = tokens.strides[step.mask.data.base];
+    step.mask.data.offset = (tokens.first_sample + sample) * strides[0];
+    step.mask.head_stride = strides[1], step.mask.row_stride = strides[2];
+  }
+  return step;
+}
+
+inline void run(const Attention& step, Task& task) {
+  if (!task.tokens) return attend_share(step, task);
+  for (Size sample = 0; sample < task.tokens->samples; ++sample)
+    attend_share(of_sample(step, *task.tokens, sample), task);
 }
 
 }  // namespace qcore::QCORE_ISA

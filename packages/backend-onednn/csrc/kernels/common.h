@@ -11,8 +11,6 @@
 
 namespace qcore::QCORE_ISA {
 
-constexpr float kInfinity = __builtin_inff();
-
 QCORE_INLINE Floats splat(float value) { return value - Floats{}; }
 QCORE_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 QCORE_INLINE Floats clamp(Floats x, float low, float high) {
@@ -89,6 +87,11 @@ QCORE_INLINE Span share(Size total, const Task& task) {
   return share(total, task.index, task.count);
 }
 
+// For steps that a program for tokens may hold.
+QCORE_INLINE Size live_rows(Size planned, const Task& task) {
+  return task.tokens ? task.tokens->rows() : planned;
+}
+
 template <class T = uint8_t>
 QCORE_INLINE T* address(const Task& task, Ref ref) {
   return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(task.bases[ref.base]) + ref.offset);
@@ -102,6 +105,11 @@ QCORE_INLINE T* row_of(const Task& task, const Matrix& matrix, Size row) {
 template <int kVectors>
 QCORE_INLINE Bytes narrow(const Ints (&steps)[kVectors]) {
   return narrow(steps[0], steps[1 % kVectors], steps[2 % kVectors], steps[3 % kVectors]);
+}
+
+// The nearest whole number to `values * factor`, within 2^22, under bits that mean nothing.
+QCORE_INLINE Ints round_in_low_bits(Floats values, Floats factor) {
+  return (Ints)fma(values, factor, splat(0x1.8p23f));
 }
 
 QCORE_INLINE Ints round_to_steps(Floats values, Floats inverse_scale, Floats zero_point) {

@@ -89,7 +89,7 @@ inline Span weights_of(const Conv& conv, Size panel) {
 }
 
 inline void run(const Conv& conv, Task& task) {
-  const Span rows = share(conv.batch * conv.y.output * conv.x.output,
+  const Span rows = share(live_rows(conv.batch * conv.y.output * conv.x.output, task),
                           task.index / conv.column_parts, conv.row_parts);
   const Span panels = panels_of(conv, task.index);
   const auto inputs = reinterpret_cast<const uint8_t**>(task.scratch);

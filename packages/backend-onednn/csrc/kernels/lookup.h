@@ -6,7 +6,7 @@
 namespace qcore::QCORE_ISA {
 
 inline void run(const Lookup& step, Task& task) {
-  const Span rows = share(step.rows, task);
+  const Span rows = share(live_rows(step.rows, task), task);
   const Size columns = step.columns;
   for (Size row = rows.begin; row < rows.end; ++row) {
     const uint8_t* place = row_of(task, step.indices, row / step.indices_per_row);

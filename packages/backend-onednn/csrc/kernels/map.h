@@ -34,7 +34,7 @@ void map_block(const Map& map, const Epilogue& epilogue, Task& task, Block block
 }
 
 inline void run(const Map& map, Task& task) {
-  const Span rows = share(map.rows, task);
+  const Span rows = share(live_rows(map.rows, task), task);
   Epilogue epilogue = map.epilogue;
   for (Span run{rows.begin, rows.end}; run.begin < rows.end; run = {run.end, rows.end}) {
     if (map.sample_rows) {

@@ -29,7 +29,7 @@ QCORE_INLINE float sum_row(Size columns, Term term) {
 }
 
 inline void run(const Normalize& step, Task& task) {
-  const Span rows = share(step.rows, task);
+  const Span rows = share(live_rows(step.rows, task), task);
   const Size columns = step.columns;
   const float *const scale = step.scale, *const bias = step.bias;
   // A few rows at a time, so that the latency of one's reductions hides behind the next one's.

@@ -89,21 +89,27 @@ inline void round_rows(const RowRounding& rounding, Task& task, const uint8_t* f
       return load_floats(source + 4 * column, count) * load<Floats>(multiplier + column);
     };
   };
-  FiniteCheck check;
+  FiniteCheck checks[2];
   Floats lows{}, highs{};  // A lane for each row.
   for (int32_t row = 0; row < rows.size(); ++row) {
-    Floats low{}, high{};
-    for_each_vector(columns, [&, read = reader(row)](Size column, Size count) QCORE_LAMBDA {
+    // Several chains, because one would wait for each comparison.
+    Floats low[2]{}, high[2]{};
+    const auto take = [&, read = reader(row)](int chain, Size column, Size count) QCORE_LAMBDA {
       const Floats values = read(column, count);
-      low = min(low, values), high = max(high, values);
-      check.add(values);
-    });
-    lows = lane_numbers() == row ? splat(min_of(low)) : lows;
-    highs = lane_numbers() == row ? splat(max_of(high)) : highs;
+      low[chain] = min(low[chain], values), high[chain] = max(high[chain], values);
+      checks[chain].add(values);
+    };
+    const Size paired = columns - columns % (2 * kLanes);
+    for (Size column = 0; column < paired; column += 2 * kLanes)
+      take(0, column, kLanes), take(1, column + kLanes, kLanes);
+    for_each_vector(columns - paired,
+                    [&](Size rest, Size count) QCORE_LAMBDA { take(0, paired + rest, count); });
+    lows = lane_numbers() == row ? splat(min_of(min(low[0], low[1]))) : lows;
+    highs = lane_numbers() == row ? splat(max_of(max(high[0], high[1]))) : highs;
   }
   const Fit fit(lows, highs);
-  check.add(fit.scale);
-  check.report(task);
+  checks[0].add(fit.scale);
+  for (const FiniteCheck& check : checks) check.report(task);
   for (Size row = 0; row < rows.size(); ++row) {
     address<RowScale>(task, rounding.scales)[rows.begin + row] = fit.lane(row);
     const Floats inverse_scale = splat(fit.inverse_scale[row]),
@@ -115,7 +121,7 @@ inline void round_rows(const RowRounding& rounding, Task& task, const uint8_t* f
 }
 
 inline void run(const QuantizeRows& step, Task& task) {
-  const Span rows = share(step.rows, task);
+  const Span rows = share(live_rows(step.rows, task), task);
   for (Size row = rows.begin; row < rows.end; row += kRowsAtOnce) {
     round_rows(step.rounding, task, row_of(task, step.input, row), step.input.stride,
                {row, min(row + kRowsAtOnce, rows.end)}, step.columns);

@@ -31,6 +31,51 @@ struct FloatWriter {
   }
 };
 
+// Writes rows of floats to the output, for an epilogue that at most adds floats.
+template <int kVectors>
+class SumWriter {
+ public:
+  QCORE_INLINE SumWriter(const Task& task, const Rescale& rescale, const Epilogue& epilogue,
+                         Size row, Span columns)
+      : target_(row_of(task, epilogue.output, row) + 4 * columns.begin),
+        operand_(epilogue.operand.data ? row_of(task, epilogue.operand, row) + 4 * columns.begin
+                                       : nullptr),
+        stride_(epilogue.output.stride),
+        operand_stride_(epilogue.operand.stride),
+        last_lanes_(columns.size() - (kVectors - 1) * kLanes),
+        scale_(rescale.scale + columns.begin),
+        bias_(rescale.bias + columns.begin) {}
+
+  template <int kRows>
+  QCORE_INLINE void prefetch(Size index) const {
+    if (!operand_) return;
+    QCORE_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      __builtin_prefetch(operand_ + (index + i / kVectors) * operand_stride_ +
+                         i % kVectors * kVectorBytes);
+  }
+
+  QCORE_INLINE auto loaded() const {
+    return [*this, rescale = rescaling<kVectors>(scale_, bias_)](
+               Size index, const Ints(&sums)[kVectors], float input_scale) QCORE_LAMBDA {
+      QCORE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Size lanes = v + 1 < kVectors ? kLanes : last_lanes_;
+        Floats value = rescale(v, to_floats(sums[v]) * input_scale);
+        if (operand_)
+          value += load_floats(operand_ + index * operand_stride_ + v * kVectorBytes, lanes);
+        store_floats(target_ + index * stride_ + v * kVectorBytes, value, lanes);
+      }
+    };
+  }
+
+ private:
+  uint8_t* target_;
+  const uint8_t* operand_;
+  Size stride_, operand_stride_, last_lanes_;
+  const float *scale_, *bias_;
+};
+
 // Writes rows of uint8 to the output.
 template <int kVectors, bool kShallow, bool kHasOperand>
 class FoldedWriter {

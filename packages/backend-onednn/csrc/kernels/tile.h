@@ -74,7 +74,7 @@ class Tile {
   const int32_t* offsets_;
 };
 
-// In both of these, `rows` counts from the block's first row and holds whole tiles.
+// In each of these, `rows` counts from the block's first row and holds whole tiles.
 template <int kRows, int kVectors, bool kShallow, bool kHasOperand>
 [[gnu::noinline]] void multiply_folded(Task& task, const Conv& conv, Panel& panel, Span rows) {
   Tile<kRows, kVectors> tile(conv, panel);
@@ -87,6 +87,23 @@ template <int kRows, int kVectors, bool kShallow, bool kHasOperand>
     const auto write = writer.loaded();
     QCORE_UNROLL
     for (int r = 0; r < kRows; ++r) write(row + r, sums[r]);
+  }
+  panel.upcoming = tile.upcoming();
+}
+
+template <int kRows, int kVectors>
+[[gnu::noinline]] void multiply_to_floats(Task& task, const Conv& conv, Panel& panel, Span rows) {
+  Tile<kRows, kVectors> tile(conv, panel);
+  const SumWriter<kVectors> writer(task, conv.rescale, conv.epilogue, panel.first_row,
+                                   panel.columns);
+  const RowScale* const scales = panel.row_scales;
+  for (Size row = rows.begin; row < rows.end; row += kRows) {
+    writer.template prefetch<kRows>(row);
+    Ints sums[kRows][kVectors];
+    tile.template multiply<true>(row, sums);
+    const auto write = writer.loaded();
+    QCORE_UNROLL
+    for (int r = 0; r < kRows; ++r) write(row + r, sums[r], scales[row + r].scale);
   }
   panel.upcoming = tile.upcoming();
 }
@@ -187,6 +204,8 @@ void multiply_panel(Task& task, const Conv& conv, Panel& panel, int rows) {
         kernel = panel.row_scales ? multiply_buffered<h, kVectors, true>
                                   : multiply_buffered<h, kVectors, false>;
       }
+      if (!kShallow && panel.row_scales && conv.epilogue.only_adds_floats())
+        kernel = multiply_to_floats<h, kVectors>;
       kernel(task, conv, panel, span);
     });
   };

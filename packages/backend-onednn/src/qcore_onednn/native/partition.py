@@ -1,7 +1,7 @@
 """Gather each run of supported nodes into one native program."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from torch import fx, nn
 
@@ -9,24 +9,28 @@ from qcore.plugins import Layer
 from qcore_onednn import library, settings
 from qcore_onednn.native import isa, subgraphs, tables
 from qcore_onednn.native.kernels import is_about_sizes, kernel_for
+from qcore_onednn.native.mask_cache import MaskCache, cacheable_nodes
 from qcore_onednn.native.program import NativeProgram
-from qcore_onednn.native.shape_cache import ShapeCache, cacheable_nodes
+from qcore_onednn.native.tokens import region
+from qcore_onednn.native.tokens.program import TokenProgram, pooling
 
 
 def lower(model: fx.GraphModule) -> nn.Module:
-    chosen = isa.best_kernels()
+    chosen, cached = isa.best_kernels(), cacheable_nodes(model.graph)
     with tables.pooled(_weight_bytes(model.graph.nodes)):
         kernels = {
             node: kernel
             for node in model.graph.nodes
-            if not _belongs_to_library(node) and (kernel := kernel_for(node, chosen))
+            if node not in cached
+            and not _belongs_to_library(node)
+            and (kernel := kernel_for(node, chosen))
         }
     result = subgraphs.Rebuilder(model)
-    if cached := cacheable_nodes(model.graph):
-        part = subgraphs.cut(model, cached)
-        result.replace(part, "shape_cache", ShapeCache(part.module))
-    for level, nodes in sorted(_levels(model.graph, kernels).items()):
-        if level % 2 == 0 or not _weight_bytes(nodes):
+    if cached:
+        part = subgraphs.cut(model, list(cached))
+        result.replace(part, "mask_cache", MaskCache(part.module))
+    for index, (nodes, program_class) in enumerate(_runs(model.graph, kernels)):
+        if not program_class or not _weight_bytes(nodes):
             for node in nodes:
                 if node not in cached:
                     result.copy(node)
@@ -34,13 +38,30 @@ def lower(model: fx.GraphModule) -> nn.Module:
         for node in nodes:
             node.meta["kernel"] = f"native {chosen.name}"
         part = subgraphs.cut(model, nodes)
-        program = NativeProgram(
-            part.module, {part.copies[node]: kernels[node] for node in nodes}, chosen
+        program = program_class(
+            part.module, {part.copies[node]: kernels.get(node, pooling) for node in nodes}, chosen
         )
         if _is_whole(model.graph, nodes, part):
             return program
-        result.replace(part, f"program_{level}", program)
+        result.replace(part, f"program_{index}", program)
     return result.finish()
+
+
+def _runs(
+    graph: fx.Graph, kernels: Collection[fx.Node]
+) -> Iterator[tuple[list[fx.Node], type[NativeProgram] | None]]:
+    """All nodes in an order in which they can run, with the kind of program for each run."""
+    done: set[fx.Node] = set()
+    for level, nodes in sorted(_levels(graph, kernels).items()):
+        nodes = [node for node in nodes if node not in done]
+        if level % 2 and (parts := region.split(nodes)):
+            before, inside, after = parts
+            inside += region.pooling_after(inside, done)
+            yield from ((before, NativeProgram), (inside, TokenProgram), (after, NativeProgram))
+            done.update(inside)
+        else:
+            yield nodes, NativeProgram if level % 2 else None
+        done.update(nodes)
 
 
 def _weight_bytes(nodes: Iterable[fx.Node]) -> int:

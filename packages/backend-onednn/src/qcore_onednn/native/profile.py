@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from qcore_onednn.native.compiled import timed_steps
 from qcore_onednn.native.plan import Label
-from qcore_onednn.native.program import timed_steps
 
 _RUNS = 30
 

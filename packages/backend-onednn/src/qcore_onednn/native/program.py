@@ -1,36 +1,23 @@
 """A run of nodes as one native call, planned once for each set of input shapes."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import fx, nn
 
-from qcore.plugins import NonFiniteError, UnsupportedError
+from qcore.plugins import UnsupportedError
 from qcore_onednn import _native
 from qcore_onednn.native import layout
+from qcore_onednn.native.compiled import Compiled, timed_steps
 from qcore_onednn.native.kernels import Kernel
-from qcore_onednn.native.plan import Label, Plan
+from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.values import ARENA, FIRST_TENSOR, Memory, Value
 
 _REMEMBERED_PLANS = 256
 # Enough to pay for reading the weights once more.
 _ROWS_PER_CHUNK = 96
-
-_timings: ContextVar[list[tuple[Label, float]] | None] = ContextVar("timings", default=None)
-
-
-@contextlib.contextmanager
-def timed_steps() -> Iterator[list[tuple[Label, float]]]:
-    """A list to which programs add the seconds of each of their steps."""
-    steps: list[tuple[Label, float]] = []
-    token = _timings.set(steps)
-    try:
-        yield steps
-    finally:
-        _timings.reset(token)
+CPU = torch.device("cpu")
 
 
 class NativeProgram(nn.Module):
@@ -61,32 +48,42 @@ class NativeProgram(nn.Module):
             self.forward(*inputs)
         return [(step.node, seconds) for step, seconds in steps]
 
-    def _plan(self, inputs: tuple[Any, ...], threads: int) -> Any:
+    def _plan(self, inputs: tuple[Any, ...], threads: int) -> Callable[..., Any]:
         plan = Plan(self._isa, threads, _chunks(inputs, threads))
         places = [index for index, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
-        values: dict[fx.Node, Any] = {}
-        given = enumerate(inputs)
+
+        def read_input(index: int) -> Any:
+            x = inputs[index]
+            return _input(plan, x, places.index(index)) if index in places else x
+
         try:
-            for node in self.mapped.graph.nodes:
-                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                plan.current_node = node
-                if node.op == "placeholder":
-                    index, x = next(given)
-                    values[node] = _input(plan, x, places.index(index)) if index in places else x
-                elif node.op == "get_attr":
-                    values[node] = Value.constant(getattr(self.mapped, node.target))
-                    _require_elements(values[node])
-                elif node.op != "output":
-                    values[node] = self._kernels[node](plan, *args, **kwargs)
-                    _require_elements(values[node])
-            return _PlannedCall(plan, places, args[0]).run  # type: ignore[arg-type]
+            values = self._add_steps(plan, self._kernels, read_input)
+            outputs = fx.node.map_arg(self.mapped.graph.output_node().args[0], values.__getitem__)
+            return _PlannedCall(plan, places, outputs).run  # type: ignore[arg-type]
         except UnsupportedError:
             return self.mapped.forward
+
+    def _add_steps(
+        self, plan: Plan, kernels: Mapping[fx.Node, Kernel], read_input: Callable[[int], Any]
+    ) -> dict[fx.Node, Any]:
+        """Returns what stands for each node's result."""
+        values: dict[fx.Node, Any] = {}
+        for index, node in enumerate(self.mapped.graph.nodes):
+            plan.current_node = node
+            if node.op == "placeholder":
+                values[node] = read_input(index)
+            elif node.op == "get_attr":
+                values[node] = Value.constant(getattr(self.mapped, node.target))
+            elif node.op != "output":
+                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+                values[node] = kernels[node](plan, *args, **kwargs)
+            _require_elements(values.get(node))
+        return values
 
 
 class _PlannedCall:
     def __init__(self, plan: Plan, input_places: list[int], outputs: tuple[Any, ...]) -> None:
-        self._input_places, self._threads = input_places, plan.threads
+        self._input_places = input_places
         self._outputs: list[Any] = []
         base = FIRST_TENSOR + len(input_places)
         for value in outputs:
@@ -100,12 +97,7 @@ class _PlannedCall:
                 base += 1
                 value = _Allocation(value.shape, value.layout.stride(), value.dtype)
             self._outputs.append(value)
-        # The plan itself is dropped: kept, its many objects would set off full garbage collections.
-        self._tables: list[int] = []
-        self._labels = [step.label for step in plan.steps]
-        self._program = plan.compile(base, self._tables)
-        if all(step.tasks == 1 for step in plan.steps):
-            self._threads = 1
+        self._compiled = Compiled(plan, base)
 
     def run(self, *inputs: Any) -> list[Any]:
         addresses = [inputs[place].data_ptr() for place in self._input_places]
@@ -113,18 +105,12 @@ class _PlannedCall:
         for output in self._outputs:
             if type(output) is _Allocation:
                 output = torch.empty_strided(
-                    output.shape, output.strides, dtype=output.dtype, device=_CPU
+                    output.shape, output.strides, dtype=output.dtype, device=CPU
                 )
                 addresses.append(output.data_ptr())
             outputs.append(output)
-        if (record := _timings.get()) is not None:
-            record += zip(self._labels, self._program.time(self._threads, addresses), strict=True)
-        elif not self._program.run(self._threads, addresses):
-            raise NonFiniteError
+        self._compiled.run(self._compiled.threads, addresses)
         return outputs
-
-
-_CPU = torch.device("cpu")
 
 
 class _Allocation:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import torch
 from torch import fx, nn
 
 
@@ -28,6 +29,8 @@ def cut(model: fx.GraphModule, nodes: Collection[fx.Node]) -> Cut:
 
     graph = fx.Graph()
     copies = {node: graph.placeholder(node.name) for node in inputs}
+    for node, placeholder in copies.items():
+        placeholder.meta["example"] = node.meta.get("example", (None, ()))
     for node in (*(source for source in sources if source.op == "get_attr"), *nodes):
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output(tuple(copies[node] for node in outputs))
@@ -48,7 +51,12 @@ class Rebuilder:
         if node not in self._copies:
             if node.op in ("get_attr", "call_module"):
                 self._attributes[str(node.target)] = getattr(self._model, str(node.target))
-            self._copies[node] = self._graph.node_copy(node, self.copy)
+            copy = self._copies[node] = self._graph.node_copy(node, self.copy)
+            if node.target is torch.ops.aten.sym_size.int:
+                copy.op, copy.target = (
+                    "call_method",
+                    "size",
+                )  # Spares a trip through the dispatcher.
         return self._copies[node]
 
     def replace(self, part: Cut, name: str, module: nn.Module) -> None:

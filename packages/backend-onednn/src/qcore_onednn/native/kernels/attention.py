@@ -13,8 +13,8 @@ from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.tables import Fields
 from qcore_onednn.native.values import Value
 
-# Beyond this, rounding the weights of a row could make its sum overflow.
-_MOST_KEYS = 2**16
+# Beyond this, int16 would be too coarse for the weights of a row.
+_MOST_KEYS = 2**14
 _MOST_QUERIES_AT_ONCE = 8
 
 
@@ -55,7 +55,9 @@ def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[
     tasks = plan.tasks_for(multiply_adds / 16, batch * heads * queries)
     query_parts = min(tasks // math.gcd(tasks, batch * heads), math.ceil(queries / 32))
     spare = 4 * plan.kernels.lanes
-    floats = (keys + spare + _MOST_QUERIES_AT_ONCE) * (width + value_width + 2 * spare)
+    floats = (keys + spare + _MOST_QUERIES_AT_ONCE) * (
+        width + value_width + 2 * spare + 2 * _MOST_QUERIES_AT_ONCE
+    )
     plan.add(
         "Attention",
         {name: _heads(each) for name, each in (inputs | {"output": result}).items()}

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from qcore.plugins import Epilogue, Grid, Stage, UnsupportedError
 from qcore_onednn._native import Activation
+from qcore_onednn.native.kernels import gelu
 from qcore_onednn.native.tables import Fields
 from qcore_onednn.native.values import Matrix
 
-_CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
+_CLAMPS = {"relu": {"alpha": 0.0}, "relu6": {"alpha": 0.0, "beta": 6.0}}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Finish:
     activation: Activation = Activation.clamp
     alpha: float = -math.inf
     beta: float = math.inf
+    pieces: int = 0
     arithmetic: str | None = None
     operand_last: bool = False
     operand: Grid | None = None
@@ -32,11 +35,8 @@ class Finish:
         activations = [_activation(stage) for stage in stages if stage.op not in arithmetic]
         if len(arithmetic) > 1 or len(activations) > 1:
             raise UnsupportedError("the epilogue is too long")
-        kind, alpha, beta = activations[0] if activations else (cls.activation, cls.alpha, cls.beta)
         return cls(
-            kind,
-            alpha,
-            beta,
+            **(activations[0] if activations else {}),
             arithmetic=next(iter(arithmetic), None),
             operand_last=bool(activations) and stages[-1].op in arithmetic,
             operand=next(iter(operands), None),
@@ -52,6 +52,7 @@ class Finish:
             "activation": self.activation,
             "alpha": self.alpha,
             "beta": self.beta,
+            "pieces": self.pieces,
             "operand": operand.fields() if operand else {},
             "multiplies": self.arithmetic == "mul",
             "operand_last": self.operand_last,
@@ -59,11 +60,18 @@ class Finish:
         }
 
 
-def _activation(stage: Stage) -> tuple[Activation, float, float]:
+def _activation(stage: Stage) -> dict[str, Any]:
+    """Its fields of a `Finish`."""
     options = stage.options
     if stage.op == "hardtanh":
-        return Activation.clamp, float(options["min_val"]), float(options["max_val"])
+        return {"alpha": float(options["min_val"]), "beta": float(options["max_val"])}
     if stage.op in _CLAMPS:
-        return Activation.clamp, *_CLAMPS[stage.op]
-    name = "gelu_tanh" if options.get("approximate") == "tanh" else stage.op
-    return Activation[name], float(options.get("negative_slope", 0)), 0.0
+        return _CLAMPS[stage.op]
+    if stage.op == "gelu":
+        curve = {"alpha": gelu.REACH, "beta": gelu.PIECES_PER_UNIT}
+        return {
+            "activation": Activation.gelu,
+            "pieces": gelu.TABLES[options.get("approximate", "none")],
+            **curve,
+        }
+    return {"activation": Activation[stage.op], "alpha": float(options.get("negative_slope", 0))}

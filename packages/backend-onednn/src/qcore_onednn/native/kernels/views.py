@@ -13,7 +13,7 @@ from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.values import Value
 
 _aten = torch.ops.aten
-_VIEWS = {
+VIEWS = {
     *(_aten.permute.default, _aten.transpose.int, _aten.t.default, _aten.select.int),
     *(_aten.unsqueeze.default, _aten.squeeze.dim, _aten.squeeze.dims, _aten.expand.default),
 }
@@ -27,7 +27,7 @@ def kernel_for(node: fx.Node) -> Callable[..., Value] | None:
         )
     if node.target is _aten.reshape.default:
         return _reshape
-    return functools.partial(view, node.target) if node.target in _VIEWS else None
+    return functools.partial(view, node.target) if node.target in VIEWS else None
 
 
 def compute_size(function: Any, plan: Plan, *args: Any) -> Any:
