@@ -59,11 +59,10 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def print_header(run: Run, selected: list[engines.Engine]) -> None:
+def print_header(run: Run, left_out: list[engines.Engine]) -> None:
     console.print(run.conditions + cell(run.peak_per_core, "; peak {:.3g} multiply-adds/s a core"))
-    if run.isa:
-        for name in sorted({engine.name for engine in selected if not engine.obeys_isa_cap}):
-            console.print(f"{name} cannot be capped: it uses all of this CPU's instructions")
+    for name in sorted({engine.name for engine in left_out}):
+        console.print(f"{name} is left out, because it cannot be held to an instruction set")
     console.print()
 
 
@@ -73,13 +72,15 @@ def main() -> None:
     with TemporaryDirectory() as scratch, closing(Workers()) as workers:
         peak = workers.call(SETUP_WORKER, machine.peak_per_core)
         run = Run(machine.cpu_name(), args.threads, args.batch, args.isa, peak)
-        print_header(run, args.engines)
+        left_out = [engine for engine in args.engines if args.isa and not engine.obeys_isa_cap]
+        taking_part = [engine for engine in args.engines if engine not in left_out]
+        print_header(run, left_out)
         cache = args.cache or Path(scratch)
         for name in args.workloads:
             case = Case(name, args.batch, args.data, args.threads, args.isa, cache)
             try:
                 contest = hold_contest(
-                    case, args.engines, workers, args.rounds, with_accuracy=not args.no_accuracy
+                    case, taking_part, workers, args.rounds, with_accuracy=not args.no_accuracy
                 )
             except Exception as error:
                 console.print(f"{name} could not be loaded: {cause_of(error)}\n")

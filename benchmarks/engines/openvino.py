@@ -37,8 +37,8 @@ def _quantize(workload: Workload, source: Path, target: Path) -> None:
 
 def _load(path: Path, case: Case) -> Runner:
     config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": case.threads}
-    if case.outline.has_varying_shapes:
-        # On a CPU with bfloat16 it defaults to that, which is the slower choice when shapes vary.
+    if case.outline.has_varying_shapes or case.isa:
+        # It defaults to a CPU's bfloat16, which is slower when shapes vary, and fails under a cap.
         config["INFERENCE_PRECISION_HINT"] = "f32"
     request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda *inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]

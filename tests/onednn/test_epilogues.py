@@ -22,6 +22,9 @@ KINDS = {
     "pointwise": ((CHANNELS, 24, 1, 1), Geometry((1, 1), (0, 0), (1, 1)), (2, 24, 5, 7)),
     "strided_pointwise": ((CHANNELS, 24, 1, 1), Geometry((2, 2), (0, 0), (1, 1)), (2, 24, 5, 7)),
     "dense": ((CHANNELS, 6, 3, 3), Geometry(*SAME), (2, 6, 9, 7)),
+    "winograd": ((CHANNELS, 33, 3, 3), Geometry(*SAME), (2, 33, 9, 19)),
+    "deep": ((CHANNELS, 300, 1, 1), Geometry((1, 1), (0, 0), (1, 1)), (2, 300, 5, 7)),
+    "depthwise5x5": ((CHANNELS, 1, 5, 5), Geometry(*SAME, groups=CHANNELS), (2, CHANNELS, 9, 11)),
     "grouped": ((CHANNELS, 3, 3, 3), Geometry(*SAME, groups=7), (2, 21, 5, 7)),
     "depthwise": ((CHANNELS, 1, 3, 3), Geometry(*SAME, groups=CHANNELS), (2, CHANNELS, 9, 7)),
     "conv1d": ((CHANNELS, 5, 4), Geometry((2,), (3,), (2,)), (2, 5, 50)),
@@ -45,7 +48,7 @@ KINDS = {
 
 
 @pytest.fixture(params=KINDS)
-def kind(request):
+def kind(request, always_winograd):
     return request.param
 
 

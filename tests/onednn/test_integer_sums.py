@@ -5,8 +5,17 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from qcore.plugins import Geometry
-from support.kernels import grid, integer_convolution, layer, random_bytes, run_native
+from qcore.plugins import Epilogue, Geometry
+from qcore_onednn.native.compiled import timed_steps
+from qcore_onednn.native.kernels import winograd
+from support.kernels import (
+    assert_matches,
+    grid,
+    integer_convolution,
+    layer,
+    random_bytes,
+    run_native,
+)
 
 sweep = settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
 THREADS = st.sampled_from([1, 2, 3, 16])
@@ -84,3 +93,42 @@ def test_largest_products_do_not_saturate(isa, weight):
     module = layer(full.shape, input=grid(zero_point=0), weight=full)
     sums = run_native(module, torch.full((7, 256), 255, dtype=torch.uint8))
     assert sums.unique().tolist() == [256 * 255 * weight]
+
+
+@sweep
+@given(st.data(), st.sampled_from([29, 32, 33, 63, 64, 65]), st.sampled_from(EDGES), THREADS)
+def test_winograd_convolution(isa, always_winograd, data, inputs, outputs, threads):
+    padding, sizes = data.draw(pairs(0, 3)), data.draw(pairs(3, 23))
+    x, geometry = (
+        random_bytes(data.draw(st.integers(1, 3)), inputs, *sizes),
+        Geometry((1, 1), padding, (1, 1)),
+    )
+    check_convolution(x, (outputs, inputs, 3, 3), geometry, grid(), threads)
+    with timed_steps() as steps:
+        run_native(layer((outputs, inputs, 3, 3), geometry, grid()), x)
+    assert steps[-1][0].kind == "Winograd"
+
+
+@pytest.mark.parametrize("inputs", [115, 116])
+@pytest.mark.parametrize("weight", [-127, 127])
+def test_winograd_is_exact_up_to_its_largest_sums(isa, always_winograd, inputs, weight):
+    full, geometry = (
+        torch.full((3, inputs, 3, 3), weight, dtype=torch.int8),
+        Geometry((1, 1), (1, 1), (1, 1)),
+    )
+    module = layer(full.shape, geometry, grid(zero_point=0), weight=full)
+    x = torch.full((1, inputs, 12, 12), 255, dtype=torch.uint8)
+    x[..., 6:] *= torch.rand(12, 6) < 0.5
+    expected = integer_convolution(x, module.input.zero_point, full, geometry)
+    assert winograd.covers(module) == (inputs == 115)
+    assert torch.equal(run_native(module, x), expected.float())
+
+
+@pytest.mark.parametrize("weight", [-127, 127])
+@pytest.mark.parametrize("depth", [256, 257])
+def test_sums_at_the_limit_of_a_shallow_layer(isa, weight, depth):
+    full, output = torch.full((20, depth), weight, dtype=torch.int8), grid(scale=1, zero_point=128)
+    scale = torch.rand(20) / 150_000
+    module = layer(full.shape, None, grid(), Epilogue(output=output), weight=full, scale=scale)
+    x = torch.arange(256, dtype=torch.uint8)[:, None].repeat(1, depth)
+    assert_matches(run_native(module, x), module(x))

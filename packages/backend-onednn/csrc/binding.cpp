@@ -91,6 +91,7 @@ NB_MODULE(_native, module) {
       .def_ro("name", &Kernels::name)
       .def_ro("lanes", &Kernels::lanes)
       .def_ro("panel_vectors", &Kernels::panel_vectors)
+      .def_ro("word_inputs", &Kernels::word_inputs)
       .def("exercise", [](const Kernels& kernels, Size count) { return kernels.exercise(count); });
   module.def("supported_kernels", &supported_kernels, nb::rv_policy::reference);
 

@@ -11,6 +11,7 @@ struct Kernels {
   const char* name;
   Size lanes;          // 32-bit lanes of a vector.
   Size panel_vectors;  // The width of the widest matrix tile.
+  Size word_inputs;    // How many inputs a matrix tile multiplies in each lane.
   void (*run)(const Op&, Task&);
   // Issues independent dot products in a loop, and returns how many multiply-adds they hold.
   double (*exercise)(Size iterations);

@@ -11,12 +11,14 @@
 #include "kernels/reduce.h"
 #include "kernels/resample.h"
 #include "kernels/tokens.h"
+#include "kernels/winograd.h"
 
 #define QCORE_JOIN(a, b) a##b
 #define QCORE_TEXT(name) #name
-#define QCORE_DEFINE_KERNELS(isa)                    \
-  extern const Kernels QCORE_JOIN(isa, _kernels) = { \
-      QCORE_TEXT(isa), isa::kLanes, isa::kPanelVectors, isa::run_task, isa::exercise}
+#define QCORE_DEFINE_KERNELS(isa)                                                         \
+  extern const Kernels QCORE_JOIN(isa, _kernels) = {QCORE_TEXT(isa),    isa::kLanes,      \
+                                                    isa::kPanelVectors, isa::kWordInputs, \
+                                                    isa::run_task,      isa::exercise}
 
 namespace qcore {
 namespace QCORE_ISA {
@@ -30,15 +32,15 @@ double exercise(Size iterations) {
   Ints sums[kAccumulators];
   QCORE_UNROLL
   for (Ints& sum : sums) sum = unknown + Ints{};
-  const Weights weights = as_weights(unknown + Ints{});
+  const Ints weights = unknown + Ints{};
   for (Size i = 0; i < iterations; ++i) {
-    const Inputs inputs = as_inputs(unknown + Ints{});
+    const Ints inputs = unknown + Ints{};
     QCORE_UNROLL
-    for (Ints& sum : sums) dot(sum, inputs, weights);
+    for (Ints& sum : sums) dot_words(sum, inputs, weights);
   }
   QCORE_UNROLL
   for (const Ints& sum : sums) unknown = sum_of((Floats)sum) > 0;
-  return double(iterations) * kAccumulators * kVectorBytes;
+  return double(iterations) * kAccumulators * kWordWeights;
 }
 
 }  // namespace QCORE_ISA

@@ -98,17 +98,25 @@ struct Conv {
   Size zero_point;
   Ref input_scales;  // A RowScale per row, or per sample.
   bool scale_per_row;
-  // An output row reads `segments` runs of `depth` four-byte words, at these offsets from its
+  // An output row reads `segments` runs of `depth` words of inputs, at these offsets from its
   // first pixel. A panel of columns of a grouped convolution starts at its own channel.
   const int32_t *segment_offsets, *panel_offsets;
   Size segments, depth, panel_width;
-  const int8_t* weights;  // [panel][segment][word][column][4]
+  const int8_t* weights;  // [panel][segment][word][column][input]
   Size row_parts, column_parts, block_rows;
+  Size staged_bytes;  // The most that a block copies, to put the padding around it.
   Rescale rescale;
   Epilogue epilogue;
   QCORE_FIELDS(input, batch, channels, columns, y, x, pads, zero_point, input_scales, scale_per_row,
                segment_offsets, panel_offsets, segments, depth, panel_width, weights, row_parts,
-               column_parts, block_rows, rescale, epilogue)
+               column_parts, block_rows, staged_bytes, rescale, epilogue)
+};
+
+// A dense 3x3 convolution of stride 1, in tiles of 4x4 outputs. Its sums are exactly a Conv's.
+struct Winograd {
+  Conv conv;  // Its weights are int16, [panel][place in the tile][pair of channels][column][2].
+  Size block_tiles;
+  QCORE_FIELDS(conv, block_tiles)
 };
 
 // Four input rows share each 32-bit lane. `band` output rows read the same `quads` sets of four.
@@ -286,9 +294,9 @@ struct PoolTokens {
   QCORE_FIELDS(input, divisor, output, columns)
 };
 
-#define QCORE_OPS                                                                                \
-  Conv, Depthwise, Map, QuantizePlanes, QuantizeRows, Reduce, QuantizeSamples, Resample, Gather, \
-      Transpose, Copy, Normalize, Attention, Lookup, PackTokens, UnpackTokens, PoolTokens
+#define QCORE_OPS                                                                                  \
+  Conv, Winograd, Depthwise, Map, QuantizePlanes, QuantizeRows, Reduce, QuantizeSamples, Resample, \
+      Gather, Transpose, Copy, Normalize, Attention, Lookup, PackTokens, UnpackTokens, PoolTokens
 
 using Op = std::variant<QCORE_OPS>;
 

@@ -16,10 +16,11 @@ QCORE_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(b, a); }
 namespace qcore::QCORE_ISA {
 
 constexpr int kPanelVectors = 2;
+constexpr int kAccumulators = 12;
 
 #ifdef __AVXVNNI__
 
-constexpr int kAccumulators = 12;
+constexpr int kWordInputs = 4;
 
 using Inputs = Ints;
 using Weights = Ints;
@@ -38,7 +39,7 @@ QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {
 
 #else
 
-constexpr int kAccumulators = 8;
+constexpr int kWordInputs = 2;
 
 // vpmaddubsw would saturate, so even and odd bytes are multiplied apart, in 16 bits.
 struct Halves {
@@ -48,7 +49,6 @@ using Inputs = Halves;
 using Weights = Halves;
 
 QCORE_INLINE Inputs as_inputs(Ints words) {
-  asm("" : "+x"(words));  // Or gcc masks a broadcast word in a general register first.
   return {(__m256i)(words & 0x00ff00ff), _mm256_srli_epi16((__m256i)words, 8)};
 }
 
@@ -81,6 +81,14 @@ QCORE_INLINE Floats pick(const float* table, Ints indices) {
 
 QCORE_INLINE Ints widen(const uint8_t* bytes) {
   return (Ints)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
+}
+
+QCORE_INLINE Shorts widen_to_shorts(const uint8_t* bytes) {
+  return (Shorts)_mm256_cvtepu8_epi16(load<__m128i>(bytes));
+}
+
+QCORE_INLINE Shorts widen_to_shorts(const int8_t* bytes) {
+  return (Shorts)_mm256_cvtepi8_epi16(load<__m128i>(bytes));
 }
 
 QCORE_INLINE Bytes narrow(Ints a, Ints b, Ints c, Ints d) {

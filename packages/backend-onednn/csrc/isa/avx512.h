@@ -17,6 +17,7 @@ namespace qcore::QCORE_ISA {
 
 constexpr int kPanelVectors = 4;
 constexpr int kAccumulators = 24;
+constexpr int kWordInputs = 4;
 
 using Inputs = Ints;
 using Weights = Ints;
@@ -58,6 +59,14 @@ QCORE_INLINE Floats pick(const float* table, Ints indices) {
 
 QCORE_INLINE Ints widen(const uint8_t* bytes) {
   return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(bytes));
+}
+
+QCORE_INLINE Shorts widen_to_shorts(const uint8_t* bytes) {
+  return (Shorts)_mm512_cvtepu8_epi16(load<__m256i>(bytes));
+}
+
+QCORE_INLINE Shorts widen_to_shorts(const int8_t* bytes) {
+  return (Shorts)_mm512_cvtepi8_epi16(load<__m256i>(bytes));
 }
 
 // Transposes the four-by-four matrix of lanes, which packing and unpacking both scramble.

@@ -9,6 +9,8 @@ namespace qcore::QCORE_ISA {
 // A matrix tile is at most this many vectors wide, and holds at most this many.
 constexpr int kPanelVectors = 2;
 constexpr int kAccumulators = 8;
+// A matrix tile multiplies 4 bytes per lane by `dot`, or else 2 int16 by `dot_pairs`.
+constexpr int kWordInputs = 2;
 
 // Four uint8 inputs, or four int8 weights, per lane, in whatever form `dot` likes best.
 struct Quads {
@@ -32,10 +34,10 @@ QCORE_INLINE void dot(Ints& sums, const Inputs& inputs, const Weights& weights) 
   for (int i = 0; i < 4; ++i) sums += inputs.byte[i] * weights.byte[i];
 }
 
-// The same for two int16 per lane.
+// The same for two int16 per lane. The sums wrap around.
 QCORE_INLINE void dot_pairs(Ints& sums, Ints a, Ints b) {
   const auto low = [](Ints words) { return ((words & 0xffff) ^ 0x8000) - 0x8000; };
-  sums += low(a) * low(b) + (a >> 16) * (b >> 16);
+  sums = (Ints)((Words)sums + (Words)(low(a) * low(b)) + (Words)((a >> 16) * (b >> 16)));
 }
 
 // a * b + c, rounded once.
@@ -60,6 +62,11 @@ QCORE_INLINE Floats pick(const float* table, Ints indices) {
 // One byte into each lane.
 QCORE_INLINE Ints widen(const uint8_t* bytes) {
   return Ints{bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+template <class Byte>
+QCORE_INLINE Shorts widen_to_shorts(const Byte* bytes) {
+  return Shorts{bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
 }
 
 // The lanes of four vectors in order, each saturated to a byte.

@@ -16,6 +16,8 @@ constexpr int kVectorBytes = 4 * kLanes;
 
 typedef float Floats __attribute__((vector_size(kVectorBytes)));
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
+typedef uint32_t Words __attribute__((vector_size(kVectorBytes)));  // These wrap around.
+typedef int16_t Shorts __attribute__((vector_size(kVectorBytes)));
 typedef uint8_t Bytes __attribute__((vector_size(kVectorBytes)));
 
 struct Exponent {

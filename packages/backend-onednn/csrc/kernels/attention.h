@@ -6,12 +6,13 @@
 
 #include "kernels/activation.h"
 #include "kernels/move.h"
+#include "kernels/pairs.h"
 #include "kernels/quantize.h"
 #include "masks.h"
 
 namespace qcore::QCORE_ISA {
 
-constexpr int kQueries = kAccumulators / kPanelVectors;
+constexpr int kQueries = kPairRows;
 constexpr int kPairedLanes = 2 * kLanes;
 
 // Rounds both, times `factor`, to int16.
@@ -63,31 +64,19 @@ class Head {
   Size stride_, rows_, columns_;
 };
 
-// results[query][vector] = factor * sum over i of left[query][i] . right[i][vector]
+// A tile of queries against any number of vectors, times a factor.
 struct PairProduct {
-  const int32_t* left;
-  Size left_stride;
-  const Ints* right;
-  Size right_stride, depth;
+  PairOperands operands;
   float factor;
   Floats* results;
   Size result_stride;
 
   template <int kVectors>
   QCORE_INLINE void tile(Size first) const {
+    PairOperands panel = operands;
+    panel.right += first;
     Ints sums[kQueries][kVectors];
-    QCORE_UNROLL
-    for (int i = 0; i < kQueries * kVectors; ++i) sums[i / kVectors][i % kVectors] = Ints{};
-    Size i = 0;
-    do {
-      QCORE_UNROLL
-      for (int q = 0; q < kQueries; ++q) {
-        const Ints pairs = left[q * left_stride + i] + Ints{};
-        QCORE_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          dot_pairs(sums[q][v], pairs, right[i * right_stride + first + v]);
-      }
-    } while (++i < depth);
+    panel.multiply(sums, [] {});
     QCORE_UNROLL
     for (int i = 0; i < kQueries * kVectors; ++i) {
       const int q = i / kVectors, v = i % kVectors;
@@ -226,11 +215,8 @@ class Attender {
       const Size reach = score(query, 1 / query_step, tile, query_step * key_step * step_.scale);
       float sums[kQueries];
       weigh(ceil_div(reach, kLanes), sums);
-      PairProduct{reinterpret_cast<int32_t*>(weights_),
-                  key_vectors_ * kLanes,
-                  values_,
-                  value_vectors_,
-                  pairs_in(reach),
+      PairProduct{{reinterpret_cast<int32_t*>(weights_), key_vectors_ * kLanes, values_,
+                   value_vectors_, pairs_in(reach)},
                   value_step,
                   results_,
                   value_vectors_}
@@ -275,11 +261,8 @@ class Attender {
       if (row < tile.end) reach = max<Size>(reach, mask_rows_[row].keys);
     }
     const Size vectors = ceil_div(reach, kLanes);
-    PairProduct{reinterpret_cast<int32_t*>(queries_),
-                width_pairs_,
-                keys_,
-                key_vectors_,
-                pairs_in(step_.width),
+    PairProduct{{reinterpret_cast<int32_t*>(queries_), width_pairs_, keys_, key_vectors_,
+                 pairs_in(step_.width)},
                 gain,
                 scores_,
                 key_vectors_}

@@ -72,10 +72,34 @@ QCORE_INLINE void with_constant(Size value, Body&& body) {
   }
 }
 
+// With 16 registers, a tile's sums reach its epilogue through memory. Otherwise gcc would make room
+// for the epilogue by keeping some of them there all along.
+template <int kRows, int kVectors>
+QCORE_INLINE void hand_over(const Ints (&sums)[kRows][kVectors], Ints (&results)[kRows][kVectors]) {
+  QCORE_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i)
+    results[i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
+  if constexpr (kAccumulators < 16) asm("" : "+m"(results));
+}
+
 struct Span {
   Size begin, end;
   Size size() const { return end - begin; }
 };
+
+// Calls `body(constant height, rows)` once or twice, to cover `rows` with tiles whose heights
+// differ by one at most, so that none is a sliver.
+template <int kMostRows, class Body>
+QCORE_INLINE void for_even_tiles(int rows, Body body) {
+  const int tiles = ceil_div(rows, kMostRows);
+  const int height = rows / tiles, boundary = rows % tiles * (height + 1);
+  for (const auto& [each, span] :
+       {std::pair(height + 1, Span{0, boundary}), std::pair(height, Span{boundary, rows})}) {
+    const Span covered = span;
+    if (covered.size())
+      with_constant<1, kMostRows>(each, [&](auto constant) { body(constant, covered); });
+  }
+}
 
 // The planner relies on equal counts being shared out in the same way by every kernel.
 QCORE_INLINE Span share(Size total, Size part, Size parts) {

@@ -76,6 +76,16 @@ inline void locate_rows(const Task& task, const Conv& conv, Span rows, const uin
   }
 }
 
+// Copies all that the block's rows read to `target` as int16, and points them there.
+inline void widen_rows(const Conv& conv, const uint8_t** inputs, Size rows, uint8_t* target) {
+  const uint8_t* const first = inputs[0];
+  const Size reach =
+      conv.segment_offsets[conv.segments - 1] + max(conv.channels + 1, conv.depth * kWordInputs);
+  for (Size i = 0, count = inputs[rows - 1] - first + reach; i < count; i += 2 * kLanes)
+    store(target + 2 * i, widen_to_shorts(first + i));
+  for (Size row = 0; row < rows; ++row) inputs[row] = target + 2 * (inputs[row] - first);
+}
+
 inline Span panels_of(const Conv& conv, Size task_index) {
   return share(ceil_div(conv.columns, conv.panel_width), task_index % conv.column_parts,
                conv.column_parts);
@@ -83,7 +93,7 @@ inline Span panels_of(const Conv& conv, Size task_index) {
 
 // The bytes of a panel's weights.
 inline Span weights_of(const Conv& conv, Size panel) {
-  const Size bytes = conv.segments * conv.depth * 4 * conv.panel_width;
+  const Size bytes = conv.segments * conv.depth * kWordInputs * conv.panel_width;
   const Size first = reinterpret_cast<intptr_t>(conv.weights) + panel * bytes;
   return {first, first + bytes};
 }
@@ -99,6 +109,8 @@ inline void run(const Conv& conv, Task& task) {
   for (Size first = rows.begin; first < rows.end; first += conv.block_rows) {
     const Span block{first, min(first + conv.block_rows, rows.end)};
     locate_rows(task, conv, block, inputs, row_scales, staging);
+    if (kInputBytes == 2)
+      widen_rows(conv, inputs, block.size(), staging + round_up(conv.staged_bytes, 64));
     for (Size index = panels.begin; index < panels.end; ++index) {
       const Span columns{index * conv.panel_width,
                          min((index + 1) * conv.panel_width, conv.columns)};

@@ -5,6 +5,19 @@
 
 namespace qcore::QCORE_ISA {
 
+// Where bytes cannot be multiplied without saturating, the inputs are first widened to int16.
+constexpr int kInputBytes = 4 / kWordInputs;
+constexpr int kWordWeights = kWordInputs * kLanes;
+
+QCORE_INLINE Ints load_weights(const int8_t* packed) {
+  return kWordInputs == 2 ? (Ints)widen_to_shorts(packed) : load<Ints>(packed);
+}
+
+QCORE_INLINE void dot_words(Ints& sums, Ints inputs, Ints weights) {
+  if (kWordInputs == 2) return dot_pairs(sums, inputs, weights);
+  dot(sums, as_inputs(inputs), as_weights(weights));
+}
+
 // A block of rows against one panel of weights.
 struct Panel {
   const uint8_t* const* inputs;  // Where each row of the block starts reading.
@@ -31,7 +44,8 @@ class Tile {
 
   // `row` counts from the block's first.
   template <bool kRowScales>
-  QCORE_INLINE void multiply(Size row, Ints (&sums)[kRows][kVectors]) {
+  QCORE_INLINE void multiply(Size row, Ints (&results)[kRows][kVectors]) {
+    Ints sums[kRows][kVectors];
     const uint8_t* inputs[kRows];
     QCORE_UNROLL
     for (int r = 0; r < kRows; ++r) {
@@ -45,24 +59,25 @@ class Tile {
     const int8_t* packed = panel_.weights;
     Size segment = 0;
     do {
-      Size at = panel_.input_offset + segment_offsets_[segment];
+      Size at = (panel_.input_offset + segment_offsets_[segment]) * kInputBytes;
       const Size end = at + bytes_;
       do {
-        Weights weights[kVectors];
+        Ints weights[kVectors];
         QCORE_UNROLL
         for (int v = 0; v < kVectors; ++v)
-          weights[v] = as_weights(in_register(load<Ints>(packed + v * kVectorBytes)));
+          weights[v] = in_register(load_weights(packed + v * kWordWeights));
         __builtin_prefetch(reinterpret_cast<const void*>(panel_.upcoming.begin), 0, 2);
         QCORE_UNROLL
         for (int r = 0; r < kRows; ++r) {
-          const Inputs input = as_inputs(load<int32_t>(inputs[r] + at) + Ints{});
+          const Ints input = load<int32_t>(inputs[r] + at) + Ints{};
           QCORE_UNROLL
-          for (int v = 0; v < kVectors; ++v) dot(sums[r][v], input, weights[v]);
+          for (int v = 0; v < kVectors; ++v) dot_words(sums[r][v], input, weights[v]);
         }
-        packed += kVectors * kVectorBytes;
+        packed += kVectors * kWordWeights;
         panel_.upcoming.begin += panel_.prefetch_step;
       } while ((at += 4) != end);
     } while (++segment < segments_);
+    hand_over(sums, results);
   }
 
   Span upcoming() const { return panel_.upcoming; }
@@ -141,15 +156,16 @@ constexpr int kMostWords = 9;
 template <int kWords, int kVectors>
 [[gnu::noinline]] void multiply_resident(Task& task, const Conv& conv, const Panel& panel,
                                          Size rows) {
-  Weights weights[kWords][kVectors];
+  Ints weights[kWords][kVectors];
   Size places[kWords];
   Ints offsets[kVectors];
   QCORE_UNROLL
   for (int i = 0; i < kWords * kVectors; ++i)
-    weights[i / kVectors][i % kVectors] = as_weights(load<Ints>(panel.weights + i * kVectorBytes));
+    weights[i / kVectors][i % kVectors] = load_weights(panel.weights + i * kWordWeights);
   QCORE_UNROLL
   for (int i = 0, depth = conv.depth; i < kWords; ++i)
-    places[i] = panel.input_offset + conv.segment_offsets[i / depth] + i % depth * 4;
+    places[i] =
+        (panel.input_offset + conv.segment_offsets[i / depth]) * kInputBytes + i % depth * 4;
   QCORE_UNROLL
   for (int v = 0; v < kVectors; ++v)
     offsets[v] = load<Ints>(conv.rescale.offset + panel.columns.begin + v * kLanes);
@@ -168,9 +184,9 @@ template <int kWords, int kVectors>
     for (int word = 0; word < kWords; ++word) {
       QCORE_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Inputs input = as_inputs(load<int32_t>(inputs[row + r] + places[word]) + Ints{});
+        const Ints input = load<int32_t>(inputs[row + r] + places[word]) + Ints{};
         QCORE_UNROLL
-        for (int v = 0; v < kVectors; ++v) dot(sums[r][v], input, weights[word][v]);
+        for (int v = 0; v < kVectors; ++v) dot_words(sums[r][v], input, weights[word][v]);
       }
     }
     QCORE_UNROLL
@@ -178,7 +194,6 @@ template <int kWords, int kVectors>
   }
 }
 
-// Covers the block with tiles whose heights differ by one at most, so that none is a sliver.
 template <int kVectors, bool kShallow>
 void multiply_panel(Task& task, const Conv& conv, Panel& panel, int rows) {
   if constexpr (kShallow) {
@@ -192,25 +207,22 @@ void multiply_panel(Task& task, const Conv& conv, Panel& panel, int rows) {
   constexpr int kMostSums = kShallow && kAccumulators > 12 ? 12 : kAccumulators;
   // More than 8 rows would not leave a general register for each row's pointer.
   constexpr int kMostRows = kMostSums / kVectors < 8 ? kMostSums / kVectors : 8;
-  const int tiles = ceil_div(rows, kMostRows);
-  const int height = rows / tiles, taller = rows % tiles;
-  panel.prefetch_step =
-      min<Size>(64, ceil_div(panel.upcoming.size(), tiles * conv.segments * conv.depth));
-  const auto multiply = [&](int tile_height, Span span) {
-    with_constant<1, kMostRows>(tile_height, [&](auto h) {
-      auto kernel = conv.rescale.operand_scale ? multiply_folded<h, kVectors, kShallow, true>
-                                               : multiply_folded<h, kVectors, kShallow, false>;
-      if (!kShallow && !conv.rescale.low) {
-        kernel = panel.row_scales ? multiply_buffered<h, kVectors, true>
-                                  : multiply_buffered<h, kVectors, false>;
-      }
-      if (!kShallow && panel.row_scales && conv.epilogue.only_adds_floats())
-        kernel = multiply_to_floats<h, kVectors>;
-      kernel(task, conv, panel, span);
-    });
-  };
-  if (taller) multiply(height + 1, {0, taller * (height + 1)});
-  multiply(height, {taller * (height + 1), rows});
+  const Size rounds = ceil_div(rows, kMostRows) * conv.segments * conv.depth;
+  panel.prefetch_step = min<Size>(64, ceil_div(panel.upcoming.size(), rounds));
+  for_even_tiles<kMostRows>(rows, [&](auto height, Span span) {
+    constexpr int kRows = height;
+    if (kShallow || conv.rescale.low) {
+      (conv.rescale.operand_scale
+           ? multiply_folded<kRows, kVectors, kShallow, true>
+           : multiply_folded<kRows, kVectors, kShallow, false>)(task, conv, panel, span);
+    } else if (!panel.row_scales) {
+      multiply_buffered<kRows, kVectors, false>(task, conv, panel, span);
+    } else {
+      (conv.epilogue.only_adds_floats()
+           ? multiply_to_floats<kRows, kVectors>
+           : multiply_buffered<kRows, kVectors, true>)(task, conv, panel, span);
+    }
+  });
 }
 
 }  // namespace qcore::QCORE_ISA

@@ -10,6 +10,7 @@ class Kernels:
     name: str
     lanes: int
     panel_vectors: int
+    word_inputs: int
     def exercise(self, iterations: int, /) -> float: ...
 
 class WitnessKind(enum.Enum):

@@ -4,13 +4,13 @@ import functools
 import math
 
 import torch
-from torch.nn import functional
 
 from qcore.plugins import Layer
 from qcore_onednn import _native
+from qcore_onednn.native.kernels import panels, winograd
 from qcore_onednn.native.kernels.layer import Job, LayerKernel
 from qcore_onednn.native.plan import Plan
-from qcore_onednn.native.tables import Table
+from qcore_onednn.native.tables import Fields, Table
 
 # Every tile height divides this.
 _ROW_MULTIPLE = 24
@@ -32,25 +32,39 @@ class Conv(LayerKernel):
         zero_point = layer.input.zero_point[0] if layer.input else None
         super().__init__(layer, isa, granularity or layer.granularity, zero_point)
         self._is_read_by_columns = is_read_by_columns
+        self.widens_input = isa.word_inputs == 2
         groups = layer.geometry.groups
-        self._panel_width = _panel_width(len(self.weight), groups, isa)
+        self._panel_width = panels.width(len(self.weight), groups, isa)
         filters, starts = _regroup(self.weight, groups, self._panel_width)
         # The taps of a row are adjacent in memory, unless a dilation or other groups lie between.
         self._joins_taps = groups == 1 and layer.geometry.dilation[1:] in ((), (1,))
         filters = filters.permute(0, 2, 3, 1)
         segments = filters.flatten(2) if self._joins_taps else filters.flatten(1, 2)
-        self._segments, self._depth = segments.shape[1], math.ceil(segments.shape[2] / 4)
-        self._weights = Table(_pack(segments, self._panel_width, isa.lanes), torch.int8)
+        self._segments, self._depth = (
+            segments.shape[1],
+            math.ceil(segments.shape[2] / isa.word_inputs),
+        )
+        self._weights = Table(
+            panels.pack(segments, self._panel_width, isa.lanes, isa.word_inputs), torch.int8
+        )
         self._panel_offsets = Table(starts, torch.int32)
         self._zero_point = int(zero_point or 0)
         self._one_segment = Table([0], torch.int32)
+        self._winograd = winograd.Winograd(self.weight, isa) if winograd.covers(layer) else None
 
     def add_step(self, plan: Plan, job: Job) -> None:
+        fields = job.fields | {"columns": job.target.columns, "zero_point": self._zero_point}
+        if self._winograd and (split := self._winograd.best_split(plan, job)):
+            self._winograd.add_step(plan, job, split, fields)
+        else:
+            self._add_direct_step(plan, job, fields)
+
+    def _add_direct_step(self, plan: Plan, job: Job, fields: Fields) -> None:
         y, x, target = job.y, job.x, job.target
         pads = y.pads or x.pads
         row_parts, column_parts = self._share(plan, job)
         block_rows = self._block_rows(job, math.ceil(target.rows / row_parts), column_parts)
-        by_rows = column_parts == 1
+        read_bytes, by_rows = _read_bytes(job, block_rows), column_parts == 1
         source = job.source.matrix
         # Scales per sample make even a 1x1 convolution read beyond its own rows.
         is_row_wise = (
@@ -62,11 +76,9 @@ class Conv(LayerKernel):
         operands = [job.operand] if job.operand else []
         plan.add(
             "Conv",
-            job.fields
+            fields
             | {
-                "columns": target.columns,
                 "pads": pads,
-                "zero_point": self._zero_point,
                 "scale_per_row": self.granularity == "row",
                 "segment_offsets": self._segment_offsets(job, x.padded if pads else x.input),
                 "panel_offsets": self._panel_offsets,
@@ -77,13 +89,14 @@ class Conv(LayerKernel):
                 "row_parts": row_parts,
                 "column_parts": column_parts,
                 "block_rows": block_rows,
+                "staged_bytes": read_bytes * pads,
             },
             tasks=row_parts * column_parts,
             reads=job.reads(own_part if by_rows else source.anywhere())
             + [each.by_rows() if by_rows else each.anywhere() for each in operands],
             writes=[target.by_rows() if by_rows else target.anywhere()],
             shape=(target.rows, target.columns, self.weight[0].numel()),
-            scratch_bytes=16 * block_rows + (_staged_bytes(job, block_rows) if pads else 0),
+            scratch_bytes=16 * block_rows + read_bytes * (pads + 2 * self.widens_input),
             multiply_adds=target.rows * self.weight.numel(),
         )
 
@@ -96,11 +109,11 @@ class Conv(LayerKernel):
         return Table([(line + tap) * channels for line in lines for tap in taps], torch.int32)
 
     def _share(self, plan: Plan, job: Job) -> tuple[int, int]:
-        target, length = job.target, 4 * self._segments * self._depth
+        target, length = job.target, self.isa.word_inputs * self._segments * self._depth
         if plan.chunks and target.rows % plan.chunks == 0:
             return plan.chunks, 1
         # Counting each row's epilogue as 64 more products.
-        cycles_per_sum = (length + 64) / (8 * self.isa.lanes)
+        cycles_per_sum = (length + 64) / (2 * self.isa.word_inputs * self.isa.lanes)
         tasks = min(
             plan.threads,
             plan.tasks_for(
@@ -115,7 +128,9 @@ class Conv(LayerKernel):
         """As many rows as stay in the cache while all of a thread's panels pass over them."""
         weight_bytes = self.weight.numel() // column_parts
         budget = _FIRST_LEVEL_BYTES if weight_bytes < _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
-        row_bytes = job.source.matrix.columns * job.y.stride * job.x.stride
+        row_bytes = (
+            job.source.matrix.columns * (1 + self.widens_input) * job.y.stride * job.x.stride
+        )
         # A padded block copies the lines above and below it too, so it should have several.
         fewest = 4 * job.x.output * job.y.reach if job.y.pads or job.x.pads else 2 * _ROW_MULTIPLE
         most = max(min(budget // row_bytes, 1024), fewest, _ROW_MULTIPLE)
@@ -137,11 +152,11 @@ def _best_split(
 ) -> tuple[int, int]:
     """Split by rows, which keeps data on its core, unless the weights outweigh the rows or
     attention will share out the columns as heads."""
-    panels = math.ceil(columns / panel_width)
+    count = math.ceil(columns / panel_width)
 
     def cycles(parts: tuple[int, int]) -> float:
         height = math.ceil(rows / parts[0])
-        width = min(math.ceil(panels / parts[1]) * panel_width, columns)
+        width = min(math.ceil(count / parts[1]) * panel_width, columns)
         crossing = channels * (1 - 1 / parts[1]) + width * item_bytes * (
             1 - 1 / parts[not by_heads]
         )
@@ -149,24 +164,20 @@ def _best_split(
         overlapped = max(height * width * cycles_per_sum, fetching) + fetching / 8
         return overlapped + height * crossing / _CROSSING_BYTES_PER_CYCLE
 
-    splits = range(1, min(tasks, panels) + 1)
-    return min(((min(tasks // count, rows), count) for count in splits), key=cycles)
+    splits = range(1, min(tasks, count) + 1)
+    return min(((min(tasks // each, rows), each) for each in splits), key=cycles)
 
 
-def _staged_bytes(job: Job, block_rows: int) -> int:
-    y, x = job.y, job.x
+def _read_bytes(job: Job, block_rows: int) -> int:
+    """At most, from the first byte that a block reads to the last, in packed rows."""
+    y, x, channels = job.y, job.x, job.source.matrix.columns
+    if y.reach * x.reach * y.stride * x.stride == 1 and not (y.pads or x.pads):
+        return (block_rows + 1) * channels
     output_lines = block_rows // x.output + 2
     samples = min(output_lines // y.output + 2, job.batch)
-    lines = min(output_lines * y.stride + samples * y.reach, samples * y.padded)
-    return lines * x.padded * job.source.matrix.columns
-
-
-def _panel_width(columns: int, groups: int, isa: _native.Kernels) -> int:
-    if groups > 1:
-        widths = (vectors * isa.lanes for vectors in range(isa.panel_vectors, 0, -1))
-        return next((width for width in widths if columns // groups % width == 0), isa.lanes)
-    vectors = math.ceil(columns / isa.lanes)
-    return math.ceil(vectors / math.ceil(vectors / isa.panel_vectors)) * isa.lanes
+    height, width = max(y.padded, y.input), max(x.padded, x.input)
+    lines = min(output_lines * y.stride + samples * y.reach, samples * height)
+    return (lines * width + x.reach) * channels
 
 
 def _regroup(weight: torch.Tensor, groups: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -185,11 +196,3 @@ def _regroup(weight: torch.Tensor, groups: int, width: int) -> tuple[torch.Tenso
     filters = weight.new_zeros(columns, span, *weight.shape[2:])
     filters[column[:, None], places] = weight
     return filters, starts
-
-
-def _pack(segments: torch.Tensor, width: int, lanes: int) -> torch.Tensor:
-    """(column, segment, byte) to [panel][segment][word][column][4], the last panel narrower."""
-    columns, _, length = segments.shape
-    padded = functional.pad(segments, (0, -length % 4, 0, 0, 0, -columns % lanes)).contiguous()
-    words = padded.view(len(padded), -1).view(torch.int32)
-    return torch.cat([panel.t().flatten() for panel in words.split(width)]).view(torch.int8)

@@ -60,6 +60,9 @@ class Job:
 
 
 class LayerKernel(abc.ABC):
+    widens_input = False
+    """Whether it copies a block's rows to int16, with all that lies between them."""
+
     def __init__(
         self, layer: Layer, isa: _native.Kernels, granularity: str, zero_points: torch.Tensor | None
     ) -> None:
@@ -88,7 +91,8 @@ class LayerKernel(abc.ABC):
         if self._run_time_scales:
             return self._run_time_scales(plan, value)
         has_taps = self.weight.shape[2:] != (1, 1) or any(self.layer.geometry.padding)
-        return Rounded(layout.as_matrix(plan, value, self.layer.axis, self.layer.input, has_taps))
+        packed = has_taps or self.widens_input
+        return Rounded(layout.as_matrix(plan, value, self.layer.axis, self.layer.input, packed))
 
     def __call__(
         self, plan: Plan, value: Value, operand: Value | None = None, sizes: list[int] | None = None
