@@ -53,13 +53,21 @@ QCORE_INLINE Floats activate(Floats x, float alpha, float beta, const float* pie
   }
 }
 
-[[gnu::noinline]] inline void activate(const Epilogue& epilogue, Floats* values, Size count) {
-  const float alpha = epilogue.alpha, beta = epilogue.beta;
-  const float* __restrict const pieces = epilogue.pieces;
-  with_constant<0, int(Activation::gelu)>(int(epilogue.activation), [&](auto kind) {
+// Calls `body(function)` with the epilogue's activation.
+template <class Body>
+QCORE_INLINE void with_activation(const Epilogue& epilogue, Body body) {
+  with_constant<0, int(Activation::gelu)>(int(epilogue.activation), [&](auto kind) QCORE_LAMBDA {
     constexpr auto kKind = static_cast<Activation>(decltype(kind)::value);
-    _Pragma("GCC unroll 2") for (Size i = 0; i < count; ++i) values[i] =
-        activate<kKind>(values[i], alpha, beta, pieces);
+    alignas(64) float pieces[3 * 16];  // A copy, which no store can be taken to change.
+    if (kKind == Activation::gelu) std::memcpy(pieces, epilogue.pieces, sizeof pieces);
+    body([&, alpha = epilogue.alpha, beta = epilogue.beta](Floats x)
+             QCORE_LAMBDA { return activate<kKind>(x, alpha, beta, pieces); });
+  });
+}
+
+[[gnu::noinline]] inline void activate(const Epilogue& epilogue, Floats* values, Size count) {
+  with_activation(epilogue, [&](auto function) QCORE_LAMBDA {
+    _Pragma("GCC unroll 2") for (Size i = 0; i < count; ++i) values[i] = function(values[i]);
   });
 }
 

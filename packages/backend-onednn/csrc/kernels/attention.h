@@ -41,6 +41,15 @@ class Head {
                                        : load_floats(source, columns_ - column);
   }
 
+  // Calls `body(at)` with a function like `at`, for a rectangle that ends before these.
+  template <class Body>
+  QCORE_INLINE void within(Size rows, Size columns, Body body) const {
+    if (rows > rows_ || columns > columns_)
+      return body([&](Size row, Size column) QCORE_LAMBDA { return at(row, column); });
+    body([&](Size row, Size column)
+             QCORE_LAMBDA { return load<Floats>(first_ + row * stride_ + 4 * column); });
+  }
+
   // The step at which its largest magnitude becomes `limit`.
   float step_for(float limit, Task& task) const {
     // As integers, magnitudes keep their order, and infinity and NaN come last.
@@ -99,10 +108,12 @@ inline void pack_keys(const Head head, float factor, Size keys, Size width, Ints
   for (Size key = 0; key < keys; key += kLanes) {
     for (Size column = 0; column < width; column += kPairedLanes) {
       Floats square[kLanes];
-      QCORE_UNROLL
-      for (int i = 0; i < kLanes; ++i)
-        square[i] = (Floats)pair(head.at(key + i, column), head.at(key + i, column + kLanes),
-                                 splat(factor));
+      head.within(key + kLanes, column + kPairedLanes, [&](auto at) QCORE_LAMBDA {
+        QCORE_UNROLL
+        for (int i = 0; i < kLanes; ++i)
+          square[i] =
+              (Floats)pair(at(key + i, column), at(key + i, column + kLanes), splat(factor));
+      });
       transpose(square);
       QCORE_UNROLL
       for (int i = 0; i < kLanes; ++i)
@@ -113,10 +124,13 @@ inline void pack_keys(const Head head, float factor, Size keys, Size width, Ints
 
 // [pair of keys][vector of features]
 inline void pack_values(const Head head, float factor, Size keys, Size width, Ints* packed) {
-  for (Size i = 0; i < pairs_in(keys); ++i) {
-    const Size key = i / kLanes * kPairedLanes + i % kLanes;
-    for (Size column = 0; column < width; column += kLanes)
-      *packed++ = pair(head.at(key, column), head.at(key + kLanes, column), splat(factor));
+  for (Size first = 0; first < keys; first += kPairedLanes) {
+    head.within(first + kPairedLanes, round_up(width, kLanes), [&](auto at) QCORE_LAMBDA {
+      for (Size key = first; key < min(first + kLanes, keys); ++key) {
+        for (Size column = 0; column < width; column += kLanes)
+          *packed++ = pair(at(key, column), at(key + kLanes, column), splat(factor));
+      }
+    });
   }
 }
 
@@ -254,12 +268,18 @@ class Attender {
   // Fills `scores_`, with minus infinity where masked. Returns how many keys the tile reads.
   Size score(const Head query, float factor, Span tile, float gain) {
     Ints* packed = queries_;
-    Size reach = 1;
-    for (Size row = tile.begin; row < tile.begin + kQueries; ++row) {
-      for (Size column = 0; column < step_.width; column += kPairedLanes)
-        *packed++ = pair(query.at(row, column), query.at(row, column + kLanes), splat(factor));
-      if (row < tile.end) reach = max<Size>(reach, mask_rows_[row].keys);
+    for (Size column = 0, stride = width_pairs_ / kLanes; column < step_.width;
+         column += kPairedLanes, ++packed) {
+      query.within(tile.begin + kQueries, column + kPairedLanes, [&](auto at) QCORE_LAMBDA {
+        QCORE_UNROLL
+        for (int q = 0; q < kQueries; ++q)
+          packed[q * stride] =
+              pair(at(tile.begin + q, column), at(tile.begin + q, column + kLanes), splat(factor));
+      });
     }
+    Size reach = 1;
+    for (Size row = tile.begin; row < tile.end; ++row)
+      reach = max<Size>(reach, mask_rows_[row].keys);
     const Size vectors = ceil_div(reach, kLanes);
     PairProduct{{reinterpret_cast<int32_t*>(queries_), width_pairs_, keys_, key_vectors_,
                  pairs_in(step_.width)},
@@ -291,12 +311,12 @@ class Attender {
     uint8_t* const first =
         address(task_, output.data) + sample * output.sample_stride + head * output.head_stride;
     const Floats* result = results_;
-    for (Size row = tile.begin; row < tile.end; ++row) {
+    for (Size row = tile.begin, stride = output.row_stride, width = step_.value_width;
+         row < tile.end; ++row) {
       const float share = 1 / sums[row - tile.begin];
-      for (Size column = 0; column < step_.value_width; column += kLanes) {
-        store_floats(first + row * output.row_stride + 4 * column, *result++ * share,
-                     min<Size>(kLanes, step_.value_width - column));
-      }
+      for_each_vector(width, [&](Size column, Size count) QCORE_LAMBDA {
+        store_floats(first + row * stride + 4 * column, *result++ * share, count);
+      });
     }
   }
 

@@ -154,14 +154,33 @@ void combine(const Task& task, const Epilogue& epilogue, Block block, Floats* va
   });
 }
 
+template <int kVectors>
+[[gnu::noinline]] void write_activated(const Task& task, const Epilogue& epilogue, Block block,
+                                       const Floats* values) {
+  const Size stride = epilogue.output.stride,
+             last_lanes = block.columns.size() - (kVectors - 1) * kLanes;
+  uint8_t* target = row_of(task, epilogue.output, block.rows.begin) + 4 * block.columns.begin;
+  with_activation(epilogue, [&](auto function) QCORE_LAMBDA {
+    for (Size row = 0; row < block.rows.size(); ++row, target += stride) {
+      QCORE_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        store_floats(target + v * kVectorBytes, function(*values++),
+                     v + 1 < kVectors ? kLanes : last_lanes);
+    }
+  });
+}
+
 // `values` holds the block row by row, and is used up. `may_be_non_finite` is false for what was
 // computed from integers alone.
 template <int kVectors>
 [[gnu::noinline]] void finish(Task& task, const Epilogue& epilogue, Block block, Floats* values,
                               bool may_be_non_finite) {
   const bool has_operand = bool(epilogue.operand.data);
-  const bool clamps_last = epilogue.only_clamps() && !(has_operand && epilogue.operand_last);
+  const bool activates_last = !(has_operand && epilogue.operand_last);
+  const bool clamps_last = epilogue.only_clamps() && activates_last;
   if (has_operand && !epilogue.operand_last) combine<kVectors>(task, epilogue, block, values);
+  if (activates_last && !epilogue.output.is_bytes())
+    return write_activated<kVectors>(task, epilogue, block, values);
   if (!clamps_last) activate(epilogue, values, block.rows.size() * kVectors);
   if (has_operand && epilogue.operand_last) combine<kVectors>(task, epilogue, block, values);
 

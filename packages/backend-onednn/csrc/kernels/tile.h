@@ -152,8 +152,8 @@ template <int kRows, int kVectors, bool kRowScales>
 constexpr int kMostWords = 9;
 
 // The shallowest layers keep all of a panel's weights in registers, and go a few rows at a
-// time. The last few overlap those before them.
-template <int kWords, int kVectors>
+// time. The last few overlap those before them. `kJoined` narrow rows are written as one.
+template <int kWords, int kVectors, int kJoined>
 [[gnu::noinline]] void multiply_resident(Task& task, const Conv& conv, const Panel& panel,
                                          Size rows) {
   Ints weights[kWords][kVectors];
@@ -169,28 +169,29 @@ template <int kWords, int kVectors>
   QCORE_UNROLL
   for (int v = 0; v < kVectors; ++v)
     offsets[v] = load<Ints>(conv.rescale.offset + panel.columns.begin + v * kLanes);
-  const auto write = FoldedWriter<kVectors, true, false>(task, conv.rescale, conv.epilogue,
-                                                         panel.first_row, panel.columns)
+  const Span columns{panel.columns.begin, panel.columns.end * kJoined};
+  const auto write = FoldedWriter<kVectors * kJoined, true, false>(
+                         task, conv.rescale, conv.epilogue, panel.first_row, columns)
                          .loaded();
   const uint8_t* const* const inputs = panel.inputs;
   constexpr int kRows = kVectors > 2 ? 2 : 4;
   for (Size next = 0; next < rows; next += kRows) {
     const Size row = min(next, rows - kRows);
-    Ints sums[kRows][kVectors];
+    Ints sums[kRows / kJoined][kVectors * kJoined];
+    const auto sum = [&](int r, int v)
+                         QCORE_LAMBDA { return &sums[r / kJoined][r % kJoined * kVectors + v]; };
     QCORE_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
-      sums[i / kVectors][i % kVectors] = offsets[i % kVectors];
+      *sum(i / kVectors, i % kVectors) = offsets[i % kVectors];
     QCORE_UNROLL
-    for (int word = 0; word < kWords; ++word) {
+    for (int i = 0; i < kWords * kRows; ++i) {
+      const int word = i / kRows, r = i % kRows;
+      const Ints input = load<int32_t>(inputs[row + r] + places[word]) + Ints{};
       QCORE_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const Ints input = load<int32_t>(inputs[row + r] + places[word]) + Ints{};
-        QCORE_UNROLL
-        for (int v = 0; v < kVectors; ++v) dot_words(sums[r][v], input, weights[word][v]);
-      }
+      for (int v = 0; v < kVectors; ++v) dot_words(*sum(r, v), input, weights[word][v]);
     }
     QCORE_UNROLL
-    for (int r = 0; r < kRows; ++r) write(row + r, sums[r]);
+    for (int r = 0; r < kRows; r += kJoined) write(row + r, sums[r / kJoined]);
   }
 }
 
@@ -199,7 +200,10 @@ void multiply_panel(Task& task, const Conv& conv, Panel& panel, int rows) {
   if constexpr (kShallow) {
     if (conv.segments * conv.depth <= kMostWords && !conv.rescale.operand_scale && rows >= 4) {
       return with_constant<1, kMostWords>(conv.segments * conv.depth, [&](auto words) {
-        multiply_resident<words, kVectors>(task, conv, panel, rows);
+        const bool joins =
+            conv.columns == kVectors * kLanes && conv.epilogue.output.stride == conv.columns;
+        (joins ? multiply_resident<words, kVectors, 4 / kVectors>
+               : multiply_resident<words, kVectors, 1>)(task, conv, panel, rows);
       });
     }
   }

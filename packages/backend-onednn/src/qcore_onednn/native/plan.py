@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 # Handing work to another core costs about this much.
 _CYCLES_PER_TASK = 1500
+# And starting the threads for a whole program, and each wait for them, this many times as much.
+_TASKS_PER_START, _TASKS_PER_BARRIER = 4, 1
 
 
 class Label(NamedTuple):
@@ -45,16 +47,23 @@ class Plan:
         self.current_node: fx.Node
         """The one being planned, for profiles."""
         self._scratch_bytes = 0
+        self._saved_cycles = 0.0
         self._phase = 0
         self._written: dict[Memory, Hashable] = {}
         """Since the last barrier, and by which share of the threads."""
         self._lifetimes: dict[Memory, list[int]] = {}
         self._shared: dict[Hashable, Any] = {}
 
+    @property
+    def repays_threads(self) -> bool:
+        """Whether sharing the work saves more than waking the threads and waiting for them takes."""
+        overhead = _CYCLES_PER_TASK * (_TASKS_PER_START + _TASKS_PER_BARRIER * self._phase)
+        return self._saved_cycles > overhead or bool(self.chunks) or self.threads == 1
+
     def tasks_for(self, cycles: float, most: int) -> int:
-        if self.chunks and most % self.chunks == 0:
-            return self.chunks
-        return max(1, min(self.threads, most, int(cycles // _CYCLES_PER_TASK)))
+        tasks = max(1, min(self.threads, most, int(cycles // _CYCLES_PER_TASK)))
+        self._saved_cycles += cycles - cycles / tasks
+        return self.chunks if self.chunks and most % self.chunks == 0 else tasks
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Share a converted or quantized form of a tensor among its readers."""

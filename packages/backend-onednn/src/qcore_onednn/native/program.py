@@ -58,6 +58,8 @@ class NativeProgram(nn.Module):
 
         try:
             values = self._add_steps(plan, self._kernels, read_input)
+            if not plan.repays_threads:
+                return NativeProgram._plan(self, inputs, threads=1)
             outputs = fx.node.map_arg(self.mapped.graph.output_node().args[0], values.__getitem__)
             return _PlannedCall(plan, places, outputs).run  # type: ignore[arg-type]
         except UnsupportedError:

@@ -17,7 +17,7 @@ def width(columns: int, groups: int, isa: _native.Kernels) -> int:
 
 
 def pack(segments: torch.Tensor, width: int, lanes: int, word: int) -> torch.Tensor:
-    """(column, segment, input) to [panel][segment][word][column][input], the last panel narrower."""
+    """(column, segment, input) to [panel][segment][word][column][input]. The last is narrower."""
     columns, _, length = segments.shape
     padded = functional.pad(segments, (0, -length % word, 0, 0, 0, -columns % lanes)).contiguous()
     whole = torch.int32 if word * segments.itemsize == 4 else torch.int16

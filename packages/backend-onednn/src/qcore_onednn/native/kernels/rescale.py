@@ -1,5 +1,7 @@
 """Fold a linear epilogue into a layer's scales, so that all of it runs in registers."""
 
+import math
+
 import torch
 
 from qcore.plugins import Layer
@@ -12,6 +14,7 @@ LONGEST_SHALLOW_SUM = 256
 
 _BITS_OF_TWO_TO_23 = 0x4B000000
 _SHIFTS_TO_TRY = 256
+_WIDEST_WRITE = 64
 
 
 def folded(finish: Finish, layer: Layer, offset: torch.Tensor, is_shallow: bool) -> Fields | None:
@@ -37,12 +40,14 @@ def folded(finish: Finish, layer: Layer, offset: torch.Tensor, is_shallow: bool)
         return None
     if is_shallow:
         offset, bias = _as_float_bits(layer.weight, offset, scale, bias)
+    # Kernels write several narrow rows as one, and then read on into the repetitions.
+    times = math.ceil(_WIDEST_WRITE / channels)
     return tables | {
         "offset": Table(offset, torch.int32),
-        "scale": Table(scale),
-        "bias": Table(bias),
-        "low": Table(low, torch.uint8),
-        "high": Table(high, torch.uint8),
+        "scale": Table(scale.repeat(times)),
+        "bias": Table(bias.repeat(times)),
+        "low": Table(low.repeat(times), torch.uint8),
+        "high": Table(high.repeat(times), torch.uint8),
         "is_shallow": is_shallow,
     }
 

@@ -55,14 +55,15 @@ class Winograd:
     def best_split(self, plan: Plan, job: Job) -> Split | None:
         """None if a direct convolution would be about as fast."""
         tiles = job.batch * math.ceil(job.y.output / _SIDE) * math.ceil(job.x.output / _SIDE)
-        tasks, ways = plan.threads, range(1, math.ceil(len(self._weight) / self._panel_width) + 1)
+        products = job.target.rows * self._weight.numel()
+        direct = products / (2 * self._isa.lanes * self._isa.word_inputs)
+        tasks = min(plan.threads, plan.tasks_for(direct / 2, products))
+        ways = range(1, math.ceil(len(self._weight) / self._panel_width) + 1)
         if plan.chunks and job.batch % plan.chunks == 0:
             tasks, ways = plan.chunks, ways[:1]
         splits = [self._split(tiles, min(tasks // count, tiles), count) for count in ways[:tasks]]
         best = min(splits, key=lambda each: each.cycles)
-        products = job.target.rows * self._weight.numel() / tasks
-        direct = products / (2 * self._isa.lanes * self._isa.word_inputs)
-        return best if best.cycles < _WORTHWHILE_RATIO * direct else None
+        return best if best.cycles < _WORTHWHILE_RATIO * direct / tasks else None
 
     def add_step(self, plan: Plan, job: Job, split: Split, fields: Fields) -> None:
         """`fields` are those that a direct convolution has as well."""
