@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def repays_threads(self) -> bool:
-        """Whether sharing the work saves more than waking the threads and waiting for them takes."""
+        """Whether sharing the work saves more than it takes to start the threads and wait."""
         overhead = _CYCLES_PER_TASK * (_TASKS_PER_START + _TASKS_PER_BARRIER * self._phase)
         return self._saved_cycles > overhead or bool(self.chunks) or self.threads == 1
 
