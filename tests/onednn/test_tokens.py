@@ -88,7 +88,7 @@ def kernels(q, *inputs):
 
 
 def assert_same(actual, expected):
-    """Attention's scales no longer see the padding, which moves a few 8-bit values by a step."""
+    """Sums in another order can move a few 8-bit values by a step."""
     torch.testing.assert_close(actual, expected, rtol=0.02, atol=0.03)
 
 
@@ -172,6 +172,7 @@ def test_inputs_of_any_layout():
     q = quantized(model, (torch.randn(2, 9, 48), mask))
     for x in (torch.randn(9, 2, 48).transpose(0, 1), torch.randn(2, 48, 9).mT):
         assert_tracks(q(x, mask.T.contiguous().T), model(x, mask), per_dim=0)
+        assert "PoolTokens" in kernels(q, x, mask)
 
 
 def test_mask_that_is_changed_in_place_is_read_again():
@@ -185,6 +186,58 @@ def test_mask_that_is_changed_in_place_is_read_again():
     reused[:, 1:] = False
     assert_tracks(q(tokens, reused), model(tokens, reused), per_dim=0)
     assert torch.equal(q(tokens, mask.bool()), before)
+
+
+def test_result_that_follows_from_the_mask_alone_is_the_callers_to_change(backend):
+    class Returning(Encoder):
+        def forward(self, tokens, mask):
+            pooled = super().forward(tokens, mask)
+            return pooled, mask.float().type_as(pooled), torch.arange(3.0).type_as(pooled)
+
+    model, inputs = Returning().eval(), sentences(9, 3)
+    q = qcore.quantize(model, backend, example_inputs=inputs)
+    for result in q(*inputs):
+        result.zero_()
+    assert_tracks(q(*inputs), model(*inputs))
+
+
+def test_single_column_that_meets_a_constant_row(threads):
+    class Timed(Encoder):
+        def __init__(self):
+            super().__init__()
+            self.rate, self.start = (
+                nn.Parameter(torch.randn(48)),
+                nn.Parameter(torch.randn(1, 1, 48)),
+            )
+
+        def forward(self, times, mask):
+            return self.blocks[0](
+                self.rate * times.tanh() + self.start * times, None, times.shape[1]
+            )
+
+    model = Timed()
+    q = quantized(model, (torch.randn(2, 9, 1), None))
+    threads(2)
+    for length in (5, 1000):
+        times = torch.randn(2, length, 1)
+        assert_tracks(q(times, None), model(times, None))
+        assert "PackTokens" in kernels(q, times, None)
+
+
+@pytest.mark.parametrize("end", ["all", "sum", "first"])
+def test_attention_between_two_lengths_stays_native(end):
+    class Crossing(Block):
+        def forward(self, x, memory):
+            heads = self.query(x), self.key(memory), self.value(memory)
+            mixed = functional.scaled_dot_product_attention(*(each[:, None] for each in heads))
+            return ENDS[end](self.out(mixed[:, 0]), None)
+
+    model = Crossing()
+    q = quantized(model, (torch.randn(2, 5, 48), torch.randn(2, 7, 48)))
+    for queries in (1, 4, 7):
+        inputs = torch.randn(2, queries, 48), torch.randn(2, 7, 48)
+        assert_tracks(q(*inputs), model(*inputs))
+        assert "Attention" in kernels(q, *inputs)
 
 
 def test_kept_masks_are_bounded():

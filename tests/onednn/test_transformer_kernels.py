@@ -119,3 +119,16 @@ def test_attention_spread_evenly_over_many_keys_is_unbiased(isa):
         torch.ones(1, 1, 9000, 4),
     )
     check_attention(attention(), query, key, value)
+
+
+def test_attention_is_not_disturbed_by_huge_masked_tokens(isa):
+    is_real = torch.rand(37) < 0.7
+    inputs = [heads(37, 24).where(is_real[:, None], -1e7) for _ in range(3)]
+    module = attention(attn_mask=is_real[None])
+    actual, expected = run_native(module, *inputs), module(*inputs)
+    torch.testing.assert_close(actual[:, :, is_real], expected[:, :, is_real], rtol=0, atol=5e-3)
+
+
+def test_attention_to_values_of_zero(isa):
+    value = heads(9, 16) * (torch.arange(9) > 3)[:, None]
+    check_attention(attention(is_causal=True), heads(9, 16), heads(9, 16), value)

@@ -11,13 +11,13 @@ from qcore_onednn.native.tables import sizes_table
 from qcore_onednn.native.values import Access, Matrix, Value
 
 
-def dtype_of(grid: Grid | None) -> torch.dtype:
+def _stored_dtype(grid: Grid | None) -> torch.dtype:
     return torch.uint8 if grid else torch.float32
 
 
 def new_matrix(shape: Sequence[int], axis: int, grid: Grid | None) -> Matrix:
     _check_axis(grid, axis, len(shape))
-    matrix = Value.new(shape, dtype_of(grid), axis).as_matrix(axis, grid)
+    matrix = Value.new(shape, _stored_dtype(grid), axis).as_matrix(axis, grid)
     assert matrix
     return matrix
 
@@ -26,7 +26,7 @@ def as_matrix(
     plan: Plan, value: Value, axis: int, grid: Grid | None, packed: bool = False
 ) -> Matrix:
     """`packed` asks for no gaps between the rows."""
-    if value.dtype != dtype_of(grid) or not value.shape:
+    if value.dtype != _stored_dtype(grid) or not value.shape:
         raise UnsupportedError(f"a {value.dtype} tensor of shape {value.shape} is unexpected here")
     _check_axis(grid, axis, len(value.shape))
     matrix = value.as_matrix(axis, grid)

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from qcore.plugins import Operation
+from qcore.plugins import Operation, may_alias
 from qcore_onednn.native.kernels import is_about_sizes
+from qcore_onednn.native.nodes import dtype_of
 
 _REMEMBERED_CALLS = 128
 _MOST_MASK_BYTES = 8 << 10
@@ -53,7 +54,7 @@ class MaskCache(nn.Module):
 
 def cacheable_nodes(graph: fx.Graph) -> Collection[fx.Node]:
     """In execution order. A mask is an input of integers or bools that nothing else reads."""
-    inputs = [node for node in graph.find_nodes(op="placeholder") if _is_whole(node)]
+    inputs = [node for node in graph.find_nodes(op="placeholder") if _holds_integers(node)]
     found = _following_from(graph, inputs)
     masks = [
         node for node in inputs if all(user in found or is_about_sizes(user) for user in node.users)
@@ -74,15 +75,15 @@ def _following_from(graph: fx.Graph, masks: list[fx.Node]) -> dict[fx.Node, None
             known.add(node)
         elif known.issuperset(node.all_input_nodes) and node not in exposed and _is_pure(node):
             reads_mask = not from_masks.isdisjoint(node.all_input_nodes)
-            if reads_mask or _is_whole(node):
+            if reads_mask or _holds_integers(node):
                 known.add(node)
                 found[node] = None
                 from_masks.update([node] * reads_mask)
     return found
 
 
-def _is_whole(node: fx.Node) -> bool:
-    dtype = node.meta.get("example", (None,))[0]
+def _holds_integers(node: fx.Node) -> bool:
+    dtype = dtype_of(node)
     return dtype is not None and not dtype.is_floating_point and not dtype.is_complex
 
 
@@ -101,14 +102,13 @@ def _is_pure(node: fx.Node) -> bool:
         is_arithmetic = isinstance(step, Operation) and step.op in ("add", "mul")
         return is_arithmetic and not any(step.inputs) and not step.epilogue.output
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    is_tensor = node.meta.get("example", (None,))[0] is not None
-    return node.op == "call_function" and is_tensor and not is_random
+    return node.op == "call_function" and dtype_of(node) is not None and not is_random
 
 
 def _may_alias(node: fx.Node) -> bool:
     if node.op == "call_module":
         return node.meta["reference"].op == "slice"
-    return getattr(node.target, "is_view", True)
+    return node.op != "call_function" or may_alias(node.target)
 
 
 def _is_of_inputs(size: fx.Node) -> bool:

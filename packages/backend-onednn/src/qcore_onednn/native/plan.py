@@ -39,10 +39,14 @@ class Step:
 
 
 class Plan:
-    def __init__(self, kernels: _native.Kernels, threads: int, chunks: int = 0) -> None:
+    def __init__(
+        self, kernels: _native.Kernels, threads: int, chunks: int = 0, token_rows: int = 0
+    ) -> None:
         self.kernels, self.threads = kernels, threads
         self.chunks = chunks
         """If not 0, the batch is cut into this many, and each goes through many steps in a row."""
+        self.token_rows = token_rows
+        """If not 0, it is a plan for up to this many tokens, and they are every step's rows."""
         self.steps: list[Step] = []
         self.current_node: fx.Node
         """The one being planned, for profiles."""

@@ -49,6 +49,12 @@ class NativeProgram(nn.Module):
         return [(step.node, seconds) for step, seconds in steps]
 
     def _plan(self, inputs: tuple[Any, ...], threads: int) -> Callable[..., Any]:
+        results = self.mapped.graph.output_node().args[0]
+        return self._plan_for_shapes(inputs, threads, self._kernels, results) or self.mapped.forward
+
+    def _plan_for_shapes(
+        self, inputs: tuple[Any, ...], threads: int, kernels: Mapping[fx.Node, Kernel], results: Any
+    ) -> Callable[..., Any] | None:
         plan = Plan(self._isa, threads, _chunks(inputs, threads))
         places = [index for index, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
 
@@ -57,13 +63,12 @@ class NativeProgram(nn.Module):
             return _input(plan, x, places.index(index)) if index in places else x
 
         try:
-            values = self._add_steps(plan, self._kernels, read_input)
+            values = self._add_steps(plan, kernels, read_input)
             if not plan.repays_threads:
-                return NativeProgram._plan(self, inputs, threads=1)
-            outputs = fx.node.map_arg(self.mapped.graph.output_node().args[0], values.__getitem__)
-            return _PlannedCall(plan, places, outputs).run  # type: ignore[arg-type]
+                return self._plan_for_shapes(inputs, 1, kernels, results)
+            return _PlannedCall(plan, places, fx.node.map_arg(results, values.__getitem__)).run
         except UnsupportedError:
-            return self.mapped.forward
+            return None
 
     def _add_steps(
         self, plan: Plan, kernels: Mapping[fx.Node, Kernel], read_input: Callable[[int], Any]

@@ -51,6 +51,24 @@ class Geometry:
         """Convert a weight from our layout to the one that torch's operator takes, or back."""
         return swap_channels(weight, self.groups) if self.transposed else weight
 
+    def phase_filters(self, weight: torch.Tensor) -> torch.Tensor:
+        """A transposed convolution's weight as (outputs, phases, inputs per group, *taps).
+
+        With stride s, the outputs at r, r + s, ... (one phase) read only the taps r, r + s, ...
+        So each phase is a plain convolution of stride 1, padded by one less than its taps.
+        """
+        outputs, inputs, *kernel = weight.shape
+        axes = list(zip(kernel, self.dilation, self.stride, strict=True))
+        pairs = [
+            (math.ceil(((size - 1) * step + 1) / stride), stride) for size, step, stride in axes
+        ]
+        spread = weight.new_zeros(outputs, inputs, *map(math.prod, pairs))
+        spread[:, :, *(slice(0, size * step, step) for size, step, _ in axes)] = weight
+        split = spread.view(outputs, inputs, *(size for pair in pairs for size in pair))
+        tap_axes, phase_axes = (list(range(first, split.dim(), 2)) for first in (2, 3))
+        filters = split.flip(tap_axes).permute(0, *phase_axes, 1, *tap_axes)
+        return filters.reshape(outputs, -1, inputs, *(taps for taps, _ in pairs))
+
 
 def swap_channels(weight: torch.Tensor, groups: int) -> torch.Tensor:
     """Exchange input and output channels, between a transposed layer's layout and ours."""

@@ -107,6 +107,15 @@ def function_of(target: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload)
 
 
+# These can return an input, or views of their inputs, though their schemas do not say so.
+_SECRET_VIEWS = {torch.ops.aten.type_as, torch.ops.aten.einsum, torch.ops.aten.meshgrid}
+
+
+def may_alias(function: Any) -> bool:
+    """Whether the result of a graph's function can share memory with an argument."""
+    return getattr(function, "is_view", True) or function.overloadpacket in _SECRET_VIEWS
+
+
 @functools.cache
 def parameters_of(target: str) -> dict[str, torch.Argument]:
     """An ATen operator's parameters in order. The one that ATen calls `self` is `input`."""

@@ -204,11 +204,10 @@ def _has_nodes(value: Any) -> bool:
     return any(isinstance(leaf, Node) for leaf in leaves(value))
 
 
-def _owner_of_memory(value: Node | torch.Tensor) -> Node | torch.Tensor:
-    while isinstance(value, Node) and value.args:
-        if not getattr(ops.function_of(value.target), "is_view", False):
-            break
-        value = value.args["input"]
+def _owner_of_memory(value: Any) -> Any:
+    """The node or the constant whose memory it may share, or None if that is unclear."""
+    while isinstance(value, Node) and value.args and ops.may_alias(ops.function_of(value.target)):
+        value = value.args.get("input", value.args.get("0"))
     return value
 
 

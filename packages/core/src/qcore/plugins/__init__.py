@@ -3,6 +3,7 @@
 from qcore._errors import NonFiniteError, UnsupportedError
 from qcore._ir import ops as _ops
 from qcore._ir.layers import Geometry, along
+from qcore._ir.ops import may_alias
 from qcore._reference.grid import Grid
 from qcore._reference.modules import Epilogue, Layer, Lookup, Operation, Quantize, Stage
 from qcore._simplify.folding import batch_norm_as_affine
@@ -39,5 +40,6 @@ __all__ = [
     "along",
     "batch_norm_as_affine",
     "hookimpl",
+    "may_alias",
     "time_nodes",
 ]

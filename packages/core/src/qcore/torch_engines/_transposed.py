@@ -1,8 +1,7 @@
 """A transposed convolution as a plain one, whose output channels are then interleaved.
 
 The engines' own operators are of no use: FBGEMM's gives wrong values for some shapes, and
-QNNPACK's takes no scale per channel. With stride s, the outputs at positions r, r + s, ... (one
-"phase") read only the taps r, r + s, ..., so each phase is a plain convolution with stride 1.
+QNNPACK's takes no scale per channel.
 """
 
 import dataclasses
@@ -50,6 +49,9 @@ class TransposedConvolution(nn.Module):
 def _phase_layer(layer: Layer, taps: list[int]) -> Layer:
     """The plain convolution with one output channel for each channel and phase."""
     ones, phases = (1,) * len(taps), math.prod(layer.geometry.stride)
+    weight = layer.geometry.phase_filters(layer.weight).flatten(0, 1)
+    # Where the output padding reaches past the filter, it gets more taps, which are zero.
+    spare = [(count - size, 0) for count, size in zip(taps, weight.shape[2:], strict=True)]
 
     def repeated(grid: Grid | None) -> Grid | None:
         if grid is None or grid.axis is None:
@@ -60,21 +62,10 @@ def _phase_layer(layer: Layer, taps: list[int]) -> Layer:
     return dataclasses.replace(
         layer,
         op=f"conv{len(taps)}d",
-        weight=_phase_weight(layer.weight, layer.geometry, taps),
+        weight=nn.functional.pad(weight, [size for pair in reversed(spare) for size in pair]),
         scale=layer.scale.repeat_interleave(phases),
         bias=layer.bias.repeat_interleave(phases),
         geometry=Geometry(ones, tuple(n - 1 for n in taps), ones, groups=layer.geometry.groups),
         epilogue=dataclasses.replace(layer.epilogue, output=repeated(layer.epilogue.output)),
         output_range=repeated(layer.output_range),
     )
-
-
-def _phase_weight(weight: torch.Tensor, geometry: Geometry, taps: list[int]) -> torch.Tensor:
-    outputs, inputs, *kernel = weight.shape
-    pairs = list(zip(taps, geometry.stride, strict=True))
-    spread = weight.new_zeros(outputs, inputs, *map(math.prod, pairs))
-    places = [slice(0, n * step, step) for n, step in zip(kernel, geometry.dilation, strict=True)]
-    spread[:, :, *places] = weight
-    split = spread.view(outputs, inputs, *(size for pair in pairs for size in pair))
-    tap_axes, phase_axes = (list(range(first, split.dim(), 2)) for first in (2, 3))
-    return split.flip(tap_axes).permute(0, *phase_axes, 1, *tap_axes).reshape(-1, inputs, *taps)

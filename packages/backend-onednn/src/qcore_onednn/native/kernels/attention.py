@@ -14,8 +14,8 @@ from qcore_onednn.native.tables import Fields
 from qcore_onednn.native.values import Value
 
 # Beyond this, int16 would be too coarse for the weights of a row.
-_MOST_KEYS = 2**14
-_MOST_QUERIES_AT_ONCE = 8
+MOST_KEYS = 2**14
+_QUERIES_AT_ONCE = 6  # kQueries in csrc/kernels/attention.h
 
 
 def attention(operation: Operation) -> Callable[..., Value]:
@@ -39,7 +39,7 @@ def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[
     key_heads, keys, value_width = value.shape[1:]
     shares_heads = heads == key_heads or (options["enable_gqa"] and heads % key_heads == 0)
     fits = key.shape == (batch, key_heads, keys, width) and value.shape[0] == batch
-    if not (fits and shares_heads and keys <= _MOST_KEYS):
+    if not (fits and shares_heads and (plan.token_rows or keys <= MOST_KEYS)):
         raise UnsupportedError("the queries, keys and values do not fit together")
     if {query.dtype, key.dtype, value.dtype} != {torch.float32}:
         raise UnsupportedError("it is not in float32")
@@ -54,10 +54,6 @@ def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[
     multiply_adds = batch * heads * queries * keys * (width + value_width)
     tasks = plan.tasks_for(multiply_adds / 16, batch * heads * queries)
     query_parts = min(tasks // math.gcd(tasks, batch * heads), math.ceil(queries / 32))
-    spare = 4 * plan.kernels.lanes
-    floats = (keys + spare + _MOST_QUERIES_AT_ONCE) * (
-        width + value_width + 2 * spare + 2 * _MOST_QUERIES_AT_ONCE
-    )
     plan.add(
         "Attention",
         {name: _heads(each) for name, each in (inputs | {"output": result}).items()}
@@ -78,10 +74,20 @@ def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[
         reads=[each.by_samples() for each in inputs.values()],
         writes=[result.by_samples()],
         shape=(batch, heads, queries, keys, width),
-        scratch_bytes=4 * floats + 8 * queries,
+        scratch_bytes=_scratch_bytes(queries, keys, width + value_width, plan.kernels.lanes),
         multiply_adds=multiply_adds,
     )
     return result
+
+
+def _scratch_bytes(queries: int, keys: int, widths: int, lanes: int) -> int:
+    """At least what `Attender` lays out. Each size is rounded up by less than `spare`."""
+    spare = 4 * lanes
+    queries, keys, widths = queries + spare, keys + spare, widths + spare
+    packed = 2 * keys * widths
+    tiles = 4 * _QUERIES_AT_ONCE * (2 * keys + widths)
+    steps_and_masks = 16 * (queries + keys)
+    return packed + tiles + steps_and_masks
 
 
 def _mask(plan: Plan, options: dict[str, Any], shape: tuple[int, ...]) -> Value | None:

@@ -27,7 +27,7 @@ def arithmetic(operation: Operation) -> Callable[..., Value]:
     swapped = dataclasses.replace(finish, operand=first)
 
     def plan_step(plan: Plan, a: Value, b: Value) -> Value:
-        if a.layout.numel() < b.layout.numel():
+        if (len(a.shape), a.layout.numel()) < (len(b.shape), b.layout.numel()):
             return apply(second, swapped, plan, b, a)
         return apply(first, finish, plan, a, b)
 
@@ -58,7 +58,9 @@ def apply(
     grid: Grid | None, finish: Finish, plan: Plan, value: Value, operand: Value | None = None
 ) -> Value:
     """Run `finish` on a value, with torch's broadcasting."""
-    axis = layout.natural_axis(value, grid, finish.operand, finish.output)
+    axis = (
+        -1 if plan.token_rows else layout.natural_axis(value, grid, finish.operand, finish.output)
+    )
     if operand is None:
         target = layout.new_matrix(value.shape, axis, finish.output)
         return add_map(plan, layout.as_matrix(plan, value, axis, grid), finish, target)

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from qcore.plugins import Epilogue, Geometry, Layer, UnsupportedError
 from qcore_onednn import _native
@@ -22,7 +21,8 @@ from qcore_onednn.native.values import Value
 class TransposedConv:
     def __init__(self, layer: Layer, isa: _native.Kernels) -> None:
         self._layer, self._finish = layer, Finish.after(layer.epilogue)
-        weight, columns = _sub_pixel_filters(layer.weight, layer.geometry), len(layer.weight)
+        weight = layer.geometry.phase_filters(layer.weight).transpose(0, 1).flatten(0, 1)
+        columns = len(layer.weight)
         sources = torch.arange(len(weight)) % columns
         # An operand lines up only with the finished image.
         epilogue = Epilogue() if layer.epilogue.operands else layer.epilogue
@@ -80,13 +80,3 @@ class TransposedConv:
         source = layout.as_matrix(plan, blocks.viewed(pixels), 1, self._grid)
         image = resample.add_step(plan, source, taps, [1] * len(taps), Finish(output=self._grid))
         return elementwise.apply(None, self._finish, plan, image, operand) if operand else image
-
-
-def _sub_pixel_filters(weight: torch.Tensor, geometry: Geometry) -> torch.Tensor:
-    """(sub-pixel and output channel, input channel, *taps): tap t is the input t pixels back."""
-    for stride, dilation in zip(geometry.stride[::-1], geometry.dilation[::-1], strict=True):
-        spread = functional.pad(weight[..., None], (0, dilation - 1)).flatten(-2)
-        spread = spread[..., : spread.shape[-1] - dilation + 1]
-        split = functional.pad(spread, (0, -spread.shape[-1] % stride)).unflatten(-1, (-1, stride))
-        weight = split.flip(-2).movedim(-1, 0).flatten(0, 1).movedim(-1, 2)
-    return weight.contiguous()

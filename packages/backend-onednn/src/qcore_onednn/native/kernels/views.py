@@ -9,6 +9,7 @@ from torch import fx
 
 from qcore.plugins import UnsupportedError
 from qcore_onednn.native import layout
+from qcore_onednn.native.nodes import dtype_of
 from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.values import Value
 
@@ -21,10 +22,8 @@ VIEWS = {
 
 def kernel_for(node: fx.Node) -> Callable[..., Value] | None:
     if node.op == "call_method":
-        source_dtype = node.all_input_nodes[0].meta.get("example", (None,))[0]
-        return (
-            _contiguous if node.target == "contiguous" and source_dtype == torch.float32 else None
-        )
+        is_float = dtype_of(node) == torch.float32
+        return _contiguous if node.target == "contiguous" and is_float else None
     if node.target is _aten.reshape.default:
         return _reshape
     return functools.partial(view, node.target) if node.target in VIEWS else None

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from qcore_onednn.native.nodes import dtype_of, op_of, shape_of
 from qcore_onednn.native.tokens import region
-from qcore_onednn.native.tokens.region import op_of, shape_of
 
 _aten = torch.ops.aten
 
@@ -19,6 +19,10 @@ class Role(enum.Enum):
     ROWS = "(samples, length, columns)"
     DIVISOR = "(samples, columns)"
     MASK = "(samples, heads, length, length)"
+
+
+DENSE_ROLES = Role.ROWS, Role.MASK
+"""Kernels need the last axis of these to be dense."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +39,13 @@ class Output:
         tokens = () if self.only_first or self.is_pooled else (length,)
         return samples, *tokens, shape_of(self.source)[-1]
 
+    def finish(self, x: torch.Tensor, given: dict[fx.Node, Any]) -> torch.Tensor:
+        """In torch, from the source's result."""
+        if self.only_first:
+            return x[:, 0].contiguous()
+        x = x.sum(1) if self.is_pooled else x
+        return x / given[self.divisor] if self.divisor else x
+
 
 class Interface:
     def __init__(self, graph: fx.Graph) -> None:
@@ -45,17 +56,15 @@ class Interface:
             for node, axes in region.find_axes(calls).items()
             if node.target is _aten.reshape.default
         }
-        self.roles = {
-            node: _role(next(iter(node.users))) for node in self.inputs if region.dtype_of(node)
-        }
+        self.roles = {node: _role(next(iter(node.users))) for node in self.inputs if dtype_of(node)}
         """Of the inputs that are tensors. Each may broadcast to its role's shape."""
         results: Any = graph.output_node().args[0]
         self.outputs = [self._output(node) for node in results]
-        self._masks: set[Any] = {
-            node.kwargs.get("attn_mask") for node in calls if op_of(node) == "attention"
-        }
+        attentions: list[Any] = [node for node in calls if op_of(node) == "attention"]
+        self._masks = {node.kwargs.get("attn_mask") for node in attentions}
         sources = self._sources(calls)
-        exact = *self.reshapes, *(each.source for each in self.outputs)
+        heads = (each for node in attentions for each in node.args)
+        exact = *self.reshapes, *heads, *(each.source for each in self.outputs)
         self._broadcasts = {sources[node] for node in exact}
 
     @property
@@ -126,10 +135,10 @@ def _fits(x: torch.Tensor, node: fx.Node, reader: fx.Node, samples: int, length:
         Role.DIVISOR: ((samples, shape_of(reader)[-1]), [torch.float32]),
         Role.MASK: ((samples, shape_of(reader)[1], length, length), [torch.float32, torch.bool]),
     }[role]
-    if x.is_neg() or not x.numel() or x.dtype not in dtypes or x.dtype != region.dtype_of(node):
+    if x.is_neg() or not x.numel() or x.dtype not in dtypes or x.dtype != dtype_of(node):
         return False
-    has_dense_rows = x.shape[-1:] == shape[-1:] and (shape[-1] == 1 or x.stride(-1) == 1)
-    return _spreads(x.shape, shape) and (has_dense_rows or role in (Role.INDICES, Role.DIVISOR))
+    has_whole_rows = x.shape[-1:] == shape[-1:] or role not in DENSE_ROLES
+    return _spreads(x.shape, shape) and has_whole_rows
 
 
 def _spreads(shape: Sequence[int], wanted: Sequence[int]) -> bool:

@@ -10,12 +10,13 @@ from torch import fx
 from qcore.plugins import UnsupportedError
 from qcore_onednn import _native
 from qcore_onednn.native.compiled import Compiled
-from qcore_onednn.native.kernels import Kernel, tokens
+from qcore_onednn.native.kernels import Kernel, attention, tokens
+from qcore_onednn.native.nodes import dtype_of, shape_of
 from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.program import CPU, NativeProgram
 from qcore_onednn.native.tokens.groups import group
-from qcore_onednn.native.tokens.interface import Interface, Role
-from qcore_onednn.native.tokens.region import Axes, dtype_of, shape_of
+from qcore_onednn.native.tokens.interface import DENSE_ROLES, Interface, Role
+from qcore_onednn.native.tokens.region import Axes
 from qcore_onednn.native.values import FIRST_TENSOR, Memory, Value
 
 _FEWEST_PLANNED_TOKENS = 32
@@ -42,8 +43,19 @@ class TokenProgram(NativeProgram):
         interface = self._interface
         given = dict(zip(interface.inputs, inputs, strict=True))
         sizes = interface.sizes(given)
-        if sizes is None:
-            return super()._plan(inputs, threads)
+        if sizes is None or sizes[1] > attention.MOST_KEYS:
+            return self._plan_ordinary(inputs, threads)
+        strided = [
+            interface.roles.get(node) in DENSE_ROLES and not _has_dense_rows(x)
+            for node, x in given.items()
+        ]
+        if any(strided):
+            return lambda *inputs: self.forward(
+                *(
+                    x.contiguous() if copies else x
+                    for x, copies in zip(inputs, strided, strict=True)
+                )
+            )
         samples, length = sizes
         places = [interface.inputs.index(node) for node in interface.roles]
         strides = tuple(_strides(given[node], role) for node, role in interface.roles.items())
@@ -65,6 +77,22 @@ class TokenProgram(NativeProgram):
 
         return run
 
+    def _plan_ordinary(self, inputs: tuple[Any, ...], threads: int) -> Callable[..., Any]:
+        """It leaves the pooling to torch."""
+        outputs = self._interface.outputs
+        sources = [each.source for each in outputs]
+        planned = self._plan_for_shapes(inputs, threads, self._kernels, sources)
+        if planned is None:
+            return self.mapped.forward
+
+        def run(*inputs: Any) -> Any:
+            given = dict(zip(self._interface.inputs, inputs, strict=True))
+            return [
+                each.finish(x, given) for each, x in zip(outputs, planned(*inputs), strict=True)
+            ]
+
+        return run
+
     def _schedule(
         self, threads: int, strides: tuple[Strides, ...], length: int, *live: int
     ) -> tuple[Compiled | None, int, _native.Batch]:
@@ -78,11 +106,8 @@ class TokenProgram(NativeProgram):
 
     def _compile(self, rows: int, threads: int) -> Compiled | None:
         """Planned as a single sample of `rows` tokens."""
-        plan, outputs = Plan(self._isa, threads), self._interface.outputs
-        kernels = {
-            node: _no_step if kernel is pooling else kernel
-            for node, kernel in self._kernels.items()
-        }
+        plan, outputs = Plan(self._isa, threads, token_rows=rows), self._interface.outputs
+        kernels = dict(self._kernels)
         for node, axes in self._interface.reshapes.items():
             kernels[node] = _to_shape(kernels[node], shape_of(node), axes, rows)
         first_output = FIRST_TENSOR + len(self._bases)
@@ -113,13 +138,12 @@ class TokenProgram(NativeProgram):
         return None
 
 
-def pooling(*_: Any, **__: Any) -> Any:
-    """Stands for the kernel of a node that only a program for tokens can take."""
-    raise UnsupportedError("it pools tokens")
+def pooling(*_: Any, **__: Any) -> None:
+    """Stands for the kernel of a node that is run as part of an `Output`."""
 
 
-def _no_step(*_: Any, **__: Any) -> None:
-    return None
+def _has_dense_rows(x: torch.Tensor) -> bool:
+    return x.shape[-1] == 1 or x.stride(-1) == 1
 
 
 def _to_shape(reshape: Kernel, example: tuple[int, ...], axes: Axes, rows: int) -> Kernel:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import torch
 from torch import fx
 
 from qcore.plugins import ACTIVATIONS, Layer, Lookup, Operation
 from qcore_onednn.native.kernels import is_about_sizes, views
+from qcore_onednn.native.nodes import dtype_of, op_of, shape_of
 
 _aten = torch.ops.aten
 _ROW_WISE = ACTIVATIONS | {"add", "mul", "layer_norm", "rms_norm"}
@@ -70,28 +70,12 @@ def pooling_after(inside: Sequence[fx.Node], known: Collection[fx.Node]) -> list
         for user in node.users
         if len(node.users) == 1
         and user.target is _aten.div.Tensor
+        and isinstance(user.args[1], fx.Node)
         and user.args[1] in known
         and dtype_of(user.args[1]) == torch.float32
         and shape_of(user) == shape_of(node)
     ]
     return sums + quotients
-
-
-def shape_of(node: fx.Node) -> tuple[int, ...]:
-    """On the example call."""
-    if node.target == "contiguous":
-        return shape_of(node.all_input_nodes[0])
-    return tuple(node.meta.get("example", (None, ()))[1] or ())
-
-
-def dtype_of(node: Any) -> torch.dtype | None:
-    """None unless it is a tensor."""
-    dtype: torch.dtype | None = node.meta.get("example", (None,))[0]
-    return dtype
-
-
-def op_of(node: fx.Node) -> str:
-    return getattr(node.meta.get("reference"), "op", "")
 
 
 def _axes_of(node: fx.Node, axes: dict[fx.Node, Axes]) -> Axes | None:
@@ -109,8 +93,7 @@ def _axes_of(node: fx.Node, axes: dict[fx.Node, Axes]) -> Axes | None:
         has_no_mask = module.options.get("attn_mask", ...) is None and not node.kwargs
         is_plain = has_no_mask or (has_own_mask and node.kwargs["attn_mask"] not in axes)
         return _HEADS if is_of_heads and is_plain else None
-    # With one column, an element-wise step would run along the tokens.
-    is_row_wise = module.op == "linear" or (module.op in _ROW_WISE and shape_of(node)[-1:] > (1,))
+    is_row_wise = module.op == "linear" or module.op in _ROW_WISE
     rows = [each for each in tensors if not _is_constant_row(each)]
     fits = all(len(shape_of(each)) == 3 and axes.get(each, _ROWS) == _ROWS for each in rows)
     return _ROWS if is_row_wise and rows and fits and not node.kwargs else None
