@@ -27,6 +27,11 @@ KINDS = {
     "depthwise5x5": ((CHANNELS, 1, 5, 5), Geometry(*SAME, groups=CHANNELS), (2, CHANNELS, 9, 11)),
     "grouped": ((CHANNELS, 3, 3, 3), Geometry(*SAME, groups=7), (2, 21, 5, 7)),
     "depthwise": ((CHANNELS, 1, 3, 3), Geometry(*SAME, groups=CHANNELS), (2, CHANNELS, 9, 7)),
+    "as_many_groups_as_taps": (
+        (CHANNELS, 3, 2, 1),
+        Geometry((1, 1), (0, 0), (1, 1), groups=2),
+        (2, 6, 5, 7),
+    ),
     "conv1d": ((CHANNELS, 5, 4), Geometry((2,), (3,), (2,)), (2, 5, 50)),
     "depthwise1d": (
         (CHANNELS, 1, 9),
@@ -131,3 +136,28 @@ def test_onednn_gives_the_same(kind, calibrated):
     if not library.covers(module):
         pytest.skip("oneDNN does not run this layer here")
     assert_matches(library.OneDnnLayer(module)(x), module(x))
+
+
+def test_transposed_layer_whose_padding_crops_whole_input_pixels(isa):
+    geometry = Geometry((2, 2), (4, 4), (1, 1), (0, 0), 1, True)
+    module, x = layer((64, 512, 2, 2), geometry, grid()), random_bytes(8, 512, 9, 33)
+    assert_matches(run_native(module, x, threads=3), module(x))
+
+
+def test_shallow_layer_whose_every_unit_is_several_steps(isa):
+    weight, output = (
+        torch.randint(-1, 2, (CHANNELS, 2), dtype=torch.int8),
+        grid(scale=1, zero_point=128),
+    )
+    scale, bias = 8 * output.scale.expand(CHANNELS), torch.randn(CHANNELS)
+    module = layer(
+        weight.shape,
+        None,
+        grid(zero_point=8),
+        Epilogue(output=output),
+        weight=weight,
+        scale=scale,
+        bias=bias,
+    )
+    x = random_bytes(50, 2) % 16
+    assert_matches(run_native(module, x), module(x))

@@ -18,20 +18,21 @@ Fields = dict[str, Any]
 
 # Kernels read whole blocks of channels, and up to a block past the last.
 _SPARE_ENTRIES = 128
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _POOL_BLOCK = 32 << 20
 
 
 class _Pool:
     """Tables in the order of their use. numpy asks for huge pages, which spare the TLB."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected_bytes: int) -> None:
+        self._block = min(max(expected_bytes, HUGE_PAGE), _POOL_BLOCK)
         self._free = torch.empty(0, dtype=torch.uint8)
 
     def take(self, size: int) -> torch.Tensor:
         if size > len(self._free):
-            block = torch.from_numpy(np.empty(max(size, _POOL_BLOCK) + _HUGE_PAGE, np.uint8))
-            self._free = block[-block.data_ptr() % _HUGE_PAGE :]
+            block = torch.from_numpy(np.empty(max(size, self._block) + HUGE_PAGE, np.uint8))
+            self._free = block[-block.data_ptr() % HUGE_PAGE :]
         taken, self._free = self._free[:size], self._free[size + -size % 64 :]
         return taken
 
@@ -42,7 +43,7 @@ _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 @contextlib.contextmanager
 def pooled(weight_bytes: int) -> Iterator[None]:
     """Keep the tables made in this context together, if they are large enough to gain."""
-    token = _pool.set(_Pool() if weight_bytes >= _HUGE_PAGE // 8 else None)
+    token = _pool.set(_Pool(2 * weight_bytes) if weight_bytes >= HUGE_PAGE // 8 else None)
     try:
         yield
     finally:

@@ -126,8 +126,8 @@ class Layer(_Fused):
         geometry = self.geometry
         if 1 < geometry.groups == self.in_channels == len(self.weight):
             return "channel"
-        is_pointwise = self.weight[0].numel() == self.in_channels and not any(geometry.padding)
-        return "row" if is_pointwise and math.prod(geometry.stride) == 1 else "sample"
+        sizes = geometry.groups, *self.weight.shape[2:], *geometry.stride
+        return "row" if math.prod(sizes) == 1 and not any(geometry.padding) else "sample"
 
     def check_input(self, x: torch.Tensor) -> None:
         if x.dim() < 1 or x.shape[self.axis] != self.in_channels:

@@ -12,7 +12,7 @@ from qcore_onednn.native.kernels.layer import Job, LayerKernel
 from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.tables import Fields, Table
 
-# Every tile height divides this.
+# The tallest tile of each width divides this.
 _ROW_MULTIPLE = 24
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 320 << 10
@@ -47,6 +47,9 @@ class Conv(LayerKernel):
         self._weights = Table(
             panels.pack(segments, self._panel_width, isa.lanes, isa.word_inputs), torch.int8
         )
+        self._length = isa.word_inputs * self._segments * self._depth
+        # Counting each row's epilogue as 64 more products.
+        self._cycles_per_sum = (self._length + 64) / (2 * isa.word_inputs * isa.lanes)
         self._panel_offsets = Table(starts, torch.int32)
         self._zero_point = int(zero_point or 0)
         self._one_segment = Table([0], torch.int32)
@@ -54,15 +57,22 @@ class Conv(LayerKernel):
 
     def add_step(self, plan: Plan, job: Job) -> None:
         fields = job.fields | {"columns": job.target.columns, "zero_point": self._zero_point}
-        if self._winograd and (split := self._winograd.best_split(plan, job)):
+        tasks = min(
+            plan.threads,
+            plan.tasks_for(
+                job.target.columns * (job.target.rows + 4) * self._cycles_per_sum,
+                job.target.rows * job.target.columns,
+            ),
+        )
+        if self._winograd and (split := self._winograd.best_split(plan, job, tasks)):
             self._winograd.add_step(plan, job, split, fields)
         else:
-            self._add_direct_step(plan, job, fields)
+            self._add_direct_step(plan, job, tasks, fields)
 
-    def _add_direct_step(self, plan: Plan, job: Job, fields: Fields) -> None:
+    def _add_direct_step(self, plan: Plan, job: Job, tasks: int, fields: Fields) -> None:
         y, x, target = job.y, job.x, job.target
         pads = y.pads or x.pads
-        row_parts, column_parts = self._share(plan, job)
+        row_parts, column_parts = self._share(plan, job, tasks)
         block_rows = self._block_rows(job, math.ceil(target.rows / row_parts), column_parts)
         read_bytes, by_rows = _read_bytes(job, block_rows), column_parts == 1
         source = job.source.matrix
@@ -108,21 +118,15 @@ class Conv(LayerKernel):
         channels = job.source.matrix.columns
         return Table([(line + tap) * channels for line in lines for tap in taps], torch.int32)
 
-    def _share(self, plan: Plan, job: Job) -> tuple[int, int]:
-        target, length = job.target, self.isa.word_inputs * self._segments * self._depth
+    def _share(self, plan: Plan, job: Job, tasks: int) -> tuple[int, int]:
+        target, channels = job.target, job.source.matrix.columns
         if plan.chunks and target.rows % plan.chunks == 0:
             return plan.chunks, 1
-        # Counting each row's epilogue as 64 more products.
-        cycles_per_sum = (length + 64) / (2 * self.isa.word_inputs * self.isa.lanes)
-        tasks = min(
-            plan.threads,
-            plan.tasks_for(
-                target.columns * (target.rows + 4) * cycles_per_sum, target.rows * target.columns
-            ),
-        )
         by_heads = self._is_read_by_columns and target.value.shape[0] < tasks
-        sizes = target.rows, target.columns, length, job.source.matrix.columns, self._panel_width
-        return _best_split(*sizes, target.value.dtype.itemsize, cycles_per_sum, by_heads, tasks)
+        sizes = target.rows, target.columns, self._length, channels, self._panel_width
+        return _best_split(
+            *sizes, target.value.dtype.itemsize, self._cycles_per_sum, by_heads, tasks
+        )
 
     def _block_rows(self, job: Job, rows: int, column_parts: int) -> int:
         """As many rows as stay in the cache while all of a thread's panels pass over them."""
@@ -131,9 +135,10 @@ class Conv(LayerKernel):
         row_bytes = (
             job.source.matrix.columns * (1 + self.widens_input) * job.y.stride * job.x.stride
         )
-        # A padded block copies the lines above and below it too, so it should have several.
-        fewest = 4 * job.x.output * job.y.reach if job.y.pads or job.x.pads else 2 * _ROW_MULTIPLE
-        most = max(min(budget // row_bytes, 1024), fewest, _ROW_MULTIPLE)
+        # A block that is copied takes the lines above and below it too, so it should have several.
+        is_copied = job.y.pads or job.x.pads or (self.widens_input and job.y.reach > 1)
+        fewest = 4 * job.x.output * job.y.reach if is_copied else 2 * _ROW_MULTIPLE
+        most = max(min(budget // row_bytes, 1024), fewest)
         even = rows / math.ceil(rows / most)
         return math.ceil(even / _ROW_MULTIPLE) * _ROW_MULTIPLE
 
@@ -171,12 +176,15 @@ def _best_split(
 def _read_bytes(job: Job, block_rows: int) -> int:
     """At most, from the first byte that a block reads to the last, in packed rows."""
     y, x, channels = job.y, job.x, job.source.matrix.columns
-    if y.reach * x.reach * y.stride * x.stride == 1 and not (y.pads or x.pads):
+    if all(
+        each.reach == each.stride == 1 and each.output == each.input and not each.pads
+        for each in (y, x)
+    ):
         return (block_rows + 1) * channels
     output_lines = block_rows // x.output + 2
     samples = min(output_lines // y.output + 2, job.batch)
     height, width = max(y.padded, y.input), max(x.padded, x.input)
-    lines = min(output_lines * y.stride + samples * y.reach, samples * height)
+    lines = min(output_lines * y.stride + samples * (y.reach + height - y.padded), samples * height)
     return (lines * width + x.reach) * channels
 
 

@@ -14,6 +14,7 @@ LONGEST_SHALLOW_SUM = 256
 
 _BITS_OF_TWO_TO_23 = 0x4B000000
 _SHIFTS_TO_TRY = 256
+_MOST_STEPS_OF_ERROR = 0.05
 _WIDEST_WRITE = 64
 
 
@@ -40,6 +41,8 @@ def folded(finish: Finish, layer: Layer, offset: torch.Tensor, is_shallow: bool)
         return None
     if is_shallow:
         offset, bias = _as_float_bits(layer.weight, offset, scale, bias)
+        if (bias.float() - bias).abs().max() > _MOST_STEPS_OF_ERROR:
+            return None
     # Kernels write several narrow rows as one, and then read on into the repetitions.
     times = math.ceil(_WIDEST_WRITE / channels)
     return tables | {

@@ -52,12 +52,11 @@ class Winograd:
         self._input_vectors = math.ceil(weight.shape[1] / (2 * isa.lanes))
         self._tile_bytes = _PLACES * 4 * isa.lanes * (self._input_vectors + isa.panel_vectors)
 
-    def best_split(self, plan: Plan, job: Job) -> Split | None:
+    def best_split(self, plan: Plan, job: Job, tasks: int) -> Split | None:
         """None if a direct convolution would be about as fast."""
         tiles = job.batch * math.ceil(job.y.output / _SIDE) * math.ceil(job.x.output / _SIDE)
         products = job.target.rows * self._weight.numel()
         direct = products / (2 * self._isa.lanes * self._isa.word_inputs)
-        tasks = min(plan.threads, plan.tasks_for(direct / 2, products))
         ways = range(1, math.ceil(len(self._weight) / self._panel_width) + 1)
         if plan.chunks and job.batch % plan.chunks == 0:
             tasks, ways = plan.chunks, ways[:1]
@@ -108,5 +107,5 @@ class Winograd:
         matrix = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float32, device="cpu")
         filters = torch.kron(matrix, matrix) @ self._weight.flatten(2).mT.float()
         packed = panels.pack(filters.short(), self._panel_width, self._isa.lanes, word=2)
-        with tables.pooled(len(packed)):
+        with tables.pooled(len(packed) if len(packed) >= tables.HUGE_PAGE else 0):
             return Table(packed, torch.int8)
