@@ -25,27 +25,27 @@ QCORE_INLINE Ints lane_numbers() {
 constexpr Size ceil_div(Size a, Size b) { return (a + b - 1) / b; }
 constexpr Size round_up(Size a, Size multiple) { return ceil_div(a, multiple) * multiple; }
 
-// Combines the lanes pairwise, halving their number each round.
-template <int kStep = kLanes / 2, class Combine>
-QCORE_INLINE float reduce_lanes(Floats values, Combine combine) {
-  if constexpr (kStep == 0) {
-    return values[0];
+// Combines the lanes pairwise, halving their number each round, until the first kLeft hold all.
+template <int kLeft = 1, int kStep = kLanes / 2, class Combine>
+QCORE_INLINE Floats reduce_lanes(Floats values, Combine combine) {
+  if constexpr (kStep < kLeft) {
+    return values;
   } else {
     const Floats partners = [&]<int... kLane>(std::integer_sequence<int, kLane...>) QCORE_LAMBDA {
-      return Floats{values[kLane ^ kStep]...};
+      return __builtin_shufflevector(values, values, (kLane ^ kStep)...);
     }(std::make_integer_sequence<int, kLanes>());
-    return reduce_lanes<kStep / 2>(combine(values, partners), combine);
+    return reduce_lanes<kLeft, kStep / 2>(combine(values, partners), combine);
   }
 }
 
 QCORE_INLINE float sum_of(Floats values) {
-  return reduce_lanes(values, [](Floats a, Floats b) { return a + b; });
+  return reduce_lanes(values, [](Floats a, Floats b) { return a + b; })[0];
 }
 QCORE_INLINE float min_of(Floats values) {
-  return reduce_lanes(values, [](Floats a, Floats b) { return min(a, b); });
+  return reduce_lanes(values, [](Floats a, Floats b) { return min(a, b); })[0];
 }
 QCORE_INLINE float max_of(Floats values) {
-  return reduce_lanes(values, [](Floats a, Floats b) { return max(a, b); });
+  return reduce_lanes(values, [](Floats a, Floats b) { return max(a, b); })[0];
 }
 
 // Notices a NaN or an infinity among values that are about to be rounded.

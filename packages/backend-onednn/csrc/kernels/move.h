@@ -48,7 +48,7 @@ inline void run(const Gather& step, Task& task) {
 template <int kFirst>
 QCORE_INLINE Floats zip(Floats a, Floats b) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) QCORE_LAMBDA {
-    return Floats{(kLane % 2 ? b[kFirst + kLane / 2] : a[kFirst + kLane / 2])...};
+    return __builtin_shufflevector(a, b, (kLane % 2 * kLanes + kFirst + kLane / 2)...);
   }(std::make_integer_sequence<int, kLanes>());
 }
 

@@ -1,6 +1,8 @@
 // From one query's scores to int16 weights for the rounded values.
 #pragma once
 
+#include <functional>
+
 #include "kernels/activation.h"
 #include "kernels/heads.h"
 
@@ -26,7 +28,9 @@ class Softmax {
       powers += power;
       weights += weights_[v] = power * load<Floats>(value_steps_ + v * kLanes);
     }
-    return {sum_of(powers), sum_of(weights)};
+    const Floats both =
+        reduce_lanes<2>(zip<0>(powers, weights) + zip<kLanes / 2>(powers, weights), std::plus());
+    return {both[0], both[1]};
   }
 
   // Leaves paired weights, and returns what normalizes their products with the values.
