@@ -4,7 +4,7 @@
 // around them. Every tap is then at a fixed offset from a pixel, and the tiles check no bounds.
 #pragma once
 
-#include "kernels/tile.h"
+#include "kernels/panel.h"
 
 namespace qcore::QCORE_ISA {
 
