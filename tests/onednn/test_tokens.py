@@ -188,14 +188,14 @@ def test_mask_that_is_changed_in_place_is_read_again():
     assert torch.equal(q(tokens, mask.bool()), before)
 
 
-def test_result_that_follows_from_the_mask_alone_is_the_callers_to_change(backend):
+def test_result_that_follows_from_the_mask_alone_is_the_callers_to_change():
     class Returning(Encoder):
         def forward(self, tokens, mask):
             pooled = super().forward(tokens, mask)
             return pooled, mask.float().type_as(pooled), torch.arange(3.0).type_as(pooled)
 
     model, inputs = Returning().eval(), sentences(9, 3)
-    q = qcore.quantize(model, backend, example_inputs=inputs)
+    q = quantized(model, inputs)
     for result in q(*inputs):
         result.zero_()
     assert_tracks(q(*inputs), model(*inputs))
