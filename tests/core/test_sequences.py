@@ -66,6 +66,26 @@ def test_hand_written_transformer(backend, calibrated):
     assert_layers(q, "int8", "words", "mix", "out", "gate", "up", "down", "head")
 
 
+def test_attention_with_a_position_bias_and_a_mask(backend):
+    class Biased(HandWritten):
+        def forward(self, ids, mask):
+            x, places = self.words(ids), torch.arange(ids.shape[1])
+            query, key, value = self.mix(x).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+            bias = -(places - places[:, None]).abs() * self.gain[:4, None, None]
+            padding = (1.0 - mask[:, None, None, :].float()) * torch.finfo().min
+            weights = (query @ key.mT / 4 + bias + padding).softmax(-1)
+            again = (key @ query.mT / 8 + bias + padding).softmax(-1) @ (weights @ value)
+            return self.out(again.transpose(1, 2).flatten(2))
+
+    model = Biased().eval()
+    q = qcore.quantize(model, backend, example_inputs=sentences(8, 12))
+    for shape in [(8, 12), (1, 5), (3, 40)]:
+        inputs = sentences(*shape)
+        assert_tracks(q(*inputs), model(*inputs), per_dim=0)
+    assert [layer.pattern for layer in qcore.report(q).layers].count("attention") == 2
+    assert_layers(q, "int8", "mix", "out")
+
+
 def test_index_outside_the_table_raises_as_in_float(backend):
     model = chain(words=nn.Embedding(10, 32), head=nn.Linear(32, 8))
     q = qcore.quantize(model, backend, example_inputs=torch.tensor([[1, 2]]))

@@ -19,5 +19,6 @@ _RULES = (
 def simplify(graph: Graph) -> None:
     for rule in _RULES:
         graph.rewrite(rule)
+    idioms.share_masks(graph)
     folding.fold_into_layers(graph)
     unread_rows.skip_unread_rows(graph)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from qcore._ir.graph import Node
+from qcore._ir.graph import Graph, Node
 
 
 def recognize(node: Node) -> Node | None:
@@ -16,6 +16,18 @@ def recognize(node: Node) -> Node | None:
     left, right = node.args["input"], node.args["other"]
     matches = (rule(node, *pair) for rule in _PRODUCTS for pair in ((left, right), (right, left)))
     return next(filter(None, matches), None)
+
+
+def share_masks(graph: Graph) -> None:
+    """Layer after layer adds up the same biases, and once is enough."""
+    sums: dict[tuple[Node, ...], Node] = {}
+    masks = {node.args["attn_mask"] for node in graph.nodes if node.op == "attention"}
+
+    def first_like(node: Node) -> Node | None:
+        is_sum = node.op == "add" and node.args["alpha"] == 1 and len(node.inputs) == 2
+        return sums.setdefault(tuple(node.inputs), node) if is_sum and node in masks else None
+
+    graph.rewrite(first_like)
 
 
 def _rms_norm(node: Node, weight: Any, normalized: Any) -> Node | None:
@@ -55,7 +67,7 @@ def _tanh_gelu(node: Node, half: Any, gate: Any) -> Node | None:
 
 
 def _attention(node: Node) -> Node | None:
-    """softmax(query @ key.mT * scale + mask, -1) @ value, where scale and mask are optional.
+    """softmax(query @ key.mT * scale + masks, -1) @ value, where scale and masks are optional.
 
     A row that the mask blocks wholly becomes zeros, where softmax gave NaN.
     """
@@ -63,9 +75,17 @@ def _attention(node: Node) -> Node | None:
     if not _is(weights, "softmax") or len(node.shape) != 4 or weights.args["dim"] % 4 != 3:
         return None
     scores, mask = weights.args["input"], None
-    if _is(scores, "add") and scores.args["alpha"] == 1:
-        scores, mask = scores.args["input"], scores.args["other"]
-        if getattr(mask, "dtype", None) != torch.float32 or len(mask.shape) < 2:
+    # Such as a position bias, and then a padding mask.
+    while _is(scores, "add") and scores.args["alpha"] == 1:
+        total, scores, bias = scores, scores.args["input"], scores.args["other"]
+        if getattr(bias, "dtype", None) != torch.float32 or len(bias.shape) < 2:
+            return None
+        if mask is None:
+            mask = bias
+        elif isinstance(bias, Node):
+            shape = tuple(torch.broadcast_shapes(bias.shape, mask.shape))
+            mask = total.as_call("add", bias, mask).but(shape=shape)
+        else:
             return None
     scale = 1.0
     for name, power in (("mul", 1), ("div", -1)):
