@@ -37,11 +37,13 @@ class Attender {
         value_vectors_(ceil_div(step.value_width, kLanes)),
         queries_(take<Ints>(round_up(step.queries, kLanes) * width_vectors_)),
         keys_(take<Ints>(width_vectors_ * kLanes * key_vectors_)),
+        first_key_(take<Ints>(width_vectors_)),
         values_(take<Ints>(key_vectors_ / 2 * kLanes * value_vectors_)),
         pairs_(take<Ints>(kQueries * pair_vectors_)),
         query_steps_(take<Floats>(ceil_div(step.queries, kLanes))),
         key_steps_(take<Floats>(key_vectors_)),
         value_steps_(take<Floats>(key_vectors_)),
+        shifts_(take<Floats>(1)),
         biases_(take<Floats>(kQueries * key_vectors_)),
         softmax_(value_steps_, take<Floats>(kQueries * (key_vectors_ + 3))),
         mask_(step, task, take<MaskRow>(step.queries)) {}
@@ -50,8 +52,7 @@ class Attender {
     mask_.select(sample, head, rows);
     const float largest = pack(sample, head, rows);
     const Heads& output = step_.output;
-    uint8_t* const results =
-        address(task_, output.data) + sample * output.sample_stride + head * output.head_stride;
+    uint8_t* const results = head_of(task_, output, sample, head);
     // A tile's second product is put off, to fill the wait for the next tile's sums.
     Weighted earlier{};
     for (Size first = rows.begin; first < rows.end; first += kQueries) {
@@ -100,6 +101,8 @@ class Attender {
         .pack_keys(keys_, key_vectors_, key_steps_);
     Head(task_, step_.query, sample, head, rows, step_.width, limit)
         .pack_queries(queries_, query_steps_);
+    for (Size i = 0; i < width_vectors_ * kLanes; ++i)
+      first_key_[i / kLanes][i % kLanes] = keys_[i * key_vectors_][0];
     const Size vectors = ceil_div(step_.keys, kLanes);
     Floats peak{};
     for (Size v = 0; v < vectors; ++v) peak = max(peak, value_steps_[v]);
@@ -112,20 +115,33 @@ class Attender {
     return largest;
   }
 
-  // Calls `use(query, first vector, scores)`, with the scores as exponents of 2.
+  // Some models add a large constant to all of a query's scores. Less the first, they are small.
+  QCORE_INLINE void find_shifts(Tile tile) const {
+    const auto product = [&](int q) QCORE_LAMBDA {
+      Ints sums{};
+      for (Size v = 0; v < width_vectors_; ++v)
+        dot_pairs(sums, queries_[(tile.packed_row + q) * width_vectors_ + v], first_key_[v]);
+      return to_floats(sums) * reinterpret_cast<float*>(query_steps_)[tile.packed_row + q];
+    };
+    *shifts_ = reduce_rows<kQueries>(product, std::plus()) * -key_steps_[0][0];
+  }
+
+  // Calls `use(query, first vector, scores)`, with the shifted scores as exponents of 2.
   template <class Use>
   QCORE_INLINE void for_each_score(Tile tile, Span vectors, Use use) const {
     const PairOperands operands{
         reinterpret_cast<int32_t*>(queries_ + tile.packed_row * width_vectors_),
         width_vectors_ * kLanes, keys_, key_vectors_, pairs_in(step_.width)};
     const float* const query_steps = reinterpret_cast<float*>(query_steps_) + tile.packed_row;
+    const float* const shifts = reinterpret_cast<float*>(shifts_);
     for_each_product(operands, vectors,
                      [&, key_steps = key_steps_]<int kVectors>(
                          int q, Size first, const Ints(&sums)[kVectors]) QCORE_LAMBDA {
                        Floats scores[kVectors];
                        QCORE_UNROLL
                        for (int v = 0; v < kVectors; ++v)
-                         scores[v] = to_floats(sums[v]) * key_steps[first + v] * query_steps[q];
+                         scores[v] = fma(to_floats(sums[v]) * key_steps[first + v],
+                                         splat(query_steps[q]), splat(shifts[q]));
                        use(q, first, scores);
                      });
   }
@@ -133,6 +149,7 @@ class Attender {
   // The first `plain` vectors of keys need no biases.
   [[gnu::noinline]] void raise(const Tile& tile, Size plain, Size vectors) const {
     const Softmax softmax = softmax_;
+    find_shifts(tile);
     QCORE_UNROLL
     for (int q = 0; q < kQueries; ++q) softmax.clear(q);
     for_each_score(tile, {0, plain}, [&](int q, Size first, auto& scores) QCORE_LAMBDA {
@@ -151,6 +168,7 @@ class Attender {
   }
 
   [[gnu::noinline]] Softmax::Sums repeat(const Tile& tile, Size vectors, Ints are_sound) const {
+    *shifts_ = Floats{};
     mask_.write_biases(tile.rows, {0, vectors}, biases_);
     for_each_score(tile, {0, vectors}, [&](int q, Size v, auto& scores) QCORE_LAMBDA {
       for (const Floats& score : scores) biases_[v++ * kQueries + q] += score * (1 / kLog2E);
@@ -183,8 +201,9 @@ class Attender {
   uint8_t* free_;
   const Size key_vectors_, pair_vectors_;  // Odd, so that rows do not compete for cache sets.
   const Size width_vectors_, value_vectors_;
-  Ints *const queries_, *const keys_, *const values_, *const pairs_;
-  Floats *const query_steps_, *const key_steps_, *const value_steps_, *const biases_;
+  Ints *const queries_, *const keys_, *const first_key_, *const values_, *const pairs_;
+  Floats *const query_steps_, *const key_steps_, *const value_steps_, *const shifts_,
+                                                                          *const biases_;
   const Softmax softmax_;
   HeadMask mask_;
 };

@@ -20,10 +20,7 @@ class HeadMask {
 
   // Most masks are the same for every head, and are then read once.
   void select(Size sample, Size head, Span queries) {
-    const Heads& mask = step_.mask;
-    const uint8_t* first = mask.data ? address(task_, mask.data) + sample * mask.sample_stride +
-                                           head * mask.head_stride
-                                     : nullptr;
+    const uint8_t* first = step_.mask.data ? head_of(task_, step_.mask, sample, head) : nullptr;
     if (first == first_ && queries.begin == queries_.begin && queries.end == queries_.end) return;
     first_ = first, queries_ = queries;
     for (Size query = queries.begin; query < queries.end; ++query) {
@@ -32,6 +29,10 @@ class HeadMask {
       rows_[query] = repeats ? rows_[query - 1]
                      : first ? scan_mask(entries(query), step_.mask_is_bool, most)
                              : MaskRow{most, true};
+      if (!rows_[query].is_plain) {
+        for (Size at = 64; at < min<Size>(step_.mask.row_stride, 512); at += 64)
+          __builtin_prefetch(entries(query) + at);
+      }
     }
     overall_ = measure(queries);
   }

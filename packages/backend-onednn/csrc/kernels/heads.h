@@ -19,6 +19,10 @@ inline Size pairs_in(Size count) {
   return count / kPairedLanes * kLanes + min<Size>(count % kPairedLanes, kLanes);
 }
 
+QCORE_INLINE uint8_t* head_of(const Task& task, const Heads& heads, Size sample, Size head) {
+  return address(task, heads.data) + sample * heads.sample_stride + head * heads.head_stride;
+}
+
 constexpr float kLeastStep = 1e-37f;
 
 // The rows of one head of the queries, the keys or the values. Past its edges, it is zero.
@@ -29,8 +33,7 @@ class Head {
  public:
   Head(Task& task, const Heads& heads, Size sample, Size head, Span rows, Size columns, float limit)
       : task_(task),
-        first_(address(task, heads.data) + sample * heads.sample_stride + head * heads.head_stride +
-               rows.begin * heads.row_stride),
+        first_(head_of(task, heads, sample, head) + rows.begin * heads.row_stride),
         stride_(heads.row_stride),
         rows_(rows.size()),
         columns_(columns),
