@@ -13,7 +13,7 @@ from benchmarks.display import console, new_table
 from benchmarks.operators.peers import PEERS, Call, Layer
 from benchmarks.timing import median_ratio, steady_latency
 
-ROUNDS = 5
+ROUNDS = 15
 CONV_CHANNELS = ((128, 128), (128, 256), (256, 256))
 LINEAR_SIZES = (  # m, n, k
     (64, 800, 320),

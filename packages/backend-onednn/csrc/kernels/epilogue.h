@@ -81,7 +81,11 @@ struct Rows {
     return load_floats(first + bytes + v * kVectorBytes, columns - v * kLanes);
   }
 
-  QCORE_INLINE Floats operator()(Size row, int v) const { return at_offset(row * stride, v); }
+  // Blocks are read in an order that the processor cannot foresee, so floats fetch the one below.
+  QCORE_INLINE Floats operator()(Size row, int v) const {
+    if (!kBytes) __builtin_prefetch(first + (row + kBlockRows) * stride + v * kVectorBytes, 0, 2);
+    return at_offset(row * stride, v);
+  }
 };
 
 // Calls `body(rows)` with the block of a uint8 or a float matrix.

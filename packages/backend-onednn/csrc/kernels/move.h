@@ -50,10 +50,13 @@ inline void run(const Transpose& step, Task& task) {
   const Span squares = share(step.batch * down * across, task);
   for (Size index = squares.begin; index < squares.end; ++index) {
     const Size start = index / (down * across) * rows * columns, inner = index % (down * across);
-    const Size row = inner / across * kLanes, column = inner % across * kLanes;
+    const Size row = inner % down * kLanes, column = inner / down * kLanes;
     const Size height = min<Size>(kLanes, rows - row), width = min<Size>(kLanes, columns - column);
     const float* source = address<float>(task, step.input) + start + row * columns + column;
     float* target = address<float>(task, step.output) + start + column * rows + row;
+    // The target is written in order, a band of its rows at a time. This fetches the next band.
+    const float* ahead = target - row + kLanes * (rows + row);
+    claim(reinterpret_cast<const uint8_t*>(ahead), 1, 0, 4 * kLanes * kLanes);
     Floats square[kLanes];
     QCORE_UNROLL
     for (int i = 0; i < kLanes; ++i)
