@@ -1,13 +1,15 @@
 """Rewrites that keep a graph's meaning and leave one spelling for each thing."""
 
 from qcore._ir.graph import Graph
-from qcore._simplify import constants, folding, idioms, layers, spelling, unread_rows
+from qcore._simplify import attention, constants, folding, idioms, layers, spelling, unread_rows
 
 _RULES = (
+    spelling.plain_factories,
     constants.fold,
     spelling.drop_copies,
     spelling.respell,
     idioms.recognize,
+    attention.recognize,
     spelling.constants_as_tensors,
     layers.product_as_linear,
     layers.explicit_padding,
@@ -19,6 +21,6 @@ _RULES = (
 def simplify(graph: Graph) -> None:
     for rule in _RULES:
         graph.rewrite(rule)
-    idioms.share_masks(graph)
+    attention.share_masks(graph)
     folding.fold_into_layers(graph)
     unread_rows.skip_unread_rows(graph)

@@ -23,7 +23,22 @@ def drop_copies(node: Node) -> Any:
             return node.as_call("reshape", source, node.args["size"])
         case "aten.slice.Tensor" if _takes_everything(**node.args):
             return source
+        case "aten.slice_scatter.default" if _takes_everything(**node.args):
+            return node.args["src"] if node.args["src"].dtype == node.dtype else None
+        case "aten.cat.default" if len(node.args["tensors"]) == 1:
+            return node.args["tensors"][0]
+        case "aten.pad.default" | "aten.constant_pad_nd.default" if not any(node.args["pad"]):
+            return source
     return None
+
+
+def plain_factories(node: Node) -> Node | None:
+    """`x.new_zeros(size)` does not depend on `x`, and neither do the masks that are made of it."""
+    if node.function not in ("new_zeros", "new_ones", "new_full"):
+        return None
+    given = {name: value for name, value in node.args.items() if name != "input"}
+    given |= {"dtype": node.dtype, "device": torch.device("cpu")}
+    return node.as_call(node.target.replace("new_", ""), **given)
 
 
 def respell(node: Node) -> Node | None:
