@@ -9,7 +9,9 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import qcore
 from support.checks import assert_int8, assert_layers, assert_tracks
+from support.files import reloaded
 from support.models import chain
+from support.networks import ShiftedWindows
 
 
 class HandWritten(nn.Module):
@@ -83,6 +85,17 @@ def test_attention_with_a_position_bias_and_a_mask(backend):
         inputs = sentences(*shape)
         assert_tracks(q(*inputs), model(*inputs), per_dim=0)
     assert [layer.pattern for layer in qcore.report(q).layers].count("attention") == 2
+    assert_layers(q, "int8", "mix", "out")
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_attention_in_shifted_windows(backend, calibrated, tmp_path):
+    model, x = ShiftedWindows().eval(), torch.randn(2, 10, 13, 32)
+    options = {"calibration": [x]} if calibrated else {"example_inputs": x}
+    q = reloaded(qcore.quantize(model, backend, **options), tmp_path / "model.qcore")
+    for each in (x, torch.randn(3, 9, 7, 32)):
+        assert_tracks(q(each) - each, model(each) - each, per_dim=0)
+    assert [layer.pattern for layer in qcore.report(q).layers].count("attention") == 1
     assert_layers(q, "int8", "mix", "out")
 
 

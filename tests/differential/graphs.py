@@ -208,12 +208,14 @@ def pool(rng, x, shape):
             f"F.avg_pool{axes}d({x}, {x}.shape[2:])",
             f"F.adaptive_avg_pool{axes}d({x}, {rng.per_axis(axes, 1, 2, 3, 7)})",
             f"{x}.mean({tuple(range(2, len(shape)))}, keepdim={rng.flip()})",
+            f"{x}.mean({tuple(range(1, len(shape) - 1))}, keepdim={rng.flip()})",
         ]
     )
 
 
 def pad(rng, x, shape):
     amounts = [rng.choice((0, 1, 1, 2, -1)) for _ in range(2 * rng.randint(1, len(shape) - 1))]
+    amounts[:2] = rng.choice(([0, 0], amounts[:2]))
     mode = rng.choice(("'constant'", "'constant'", "value=0.5", "'reflect'", "'replicate'"))
     return f"F.pad({x}, {amounts}, {mode})"
 
@@ -236,6 +238,12 @@ def cat(rng, x, shape):
     parts = [x, *(rng.partner(x, agrees) for _ in range(rng.randint(1, 2)))]
     rng.shuffle(parts)
     return f"torch.cat([{', '.join(parts)}], {dim - len(shape) * rng.flip()})"
+
+
+def growing_cat(rng, x, shape):
+    parts = [x, *(rng.partner(x, lambda a, b: (a[0], a[2:]) == (b[0], b[2:])) for _ in range(3))]
+    short, long = (", ".join(parts[:count]) for count in rng.sample((2, 3, 4), 2))
+    return f"torch.cat([torch.cat([{short}], 1).relu(), torch.cat([{long}], 1)], 1)"
 
 
 def part(rng, x, shape):
@@ -267,6 +275,7 @@ def view(rng, x, shape):
             f"{x}.unsqueeze(-1).expand(*{x}.shape, 3)",
             f"F.pixel_shuffle({x}, 2)",
             f"F.channel_shuffle({x}, {groups})",
+            f"{x}.roll(({rng.randint(-9, 9)}, 1), ({first}, {rng.choice((second, -1))}))",
             shuffled,
         ]
     )
@@ -278,6 +287,7 @@ def arithmetic(rng, x, shape):
 
     other = rng.partner(x, broadcasts)
     forms = ["{} + {}"] * 4 + ["{} * {}", "{} * {}.sigmoid()", "torch.add({}, {}, alpha=2)"]
+    forms += ["{} - {}", "torch.sub({}, {}, alpha=3)"]
     if x != "v0" and other != "v0":
         forms += ["{}.add_({})", "{}.mul_({}.sigmoid())"]
     return rng.choice(forms).format(*rng.sample([x, other], 2))
@@ -311,5 +321,5 @@ STEPS = (
     *(layer, activation, arithmetic) * 3,
     *(batch_norm, pool, cat, part, view, residual) * 2,
     *(channels_last_linear, reused_module, pad, upsample, with_constant, squeeze_excite),
-    float_only,
+    *(growing_cat, float_only),
 )

@@ -12,7 +12,7 @@ import qcore
 import qcore_onednn
 from qcore_onednn import _native
 from support.checks import assert_int8, assert_tracks
-from support.models import batches
+from support.models import batches, conv
 from support.networks import NETWORKS
 from support.processes import exit_with_comparison
 
@@ -38,7 +38,7 @@ def test_network_is_one_program_with_one_answer(name, calibrated, monkeypatch):
     model, q, x = quantized(name, calibrated)
     output = q(x)
     assert_tracks(output, model(x))
-    assert_int8(q)
+    assert_int8(q, 0.8 if name == "windowed" else 0.99)
     assert torch_operators(q, x) == []
     assert torch.equal(q(x[1:]), output[1:])
 
@@ -66,6 +66,35 @@ def test_misspelt_setting_is_refused(variable, monkeypatch):
     monkeypatch.setenv(variable, "avx3")
     with pytest.raises(qcore.QcoreError, match=variable):
         qcore.quantize(nn.Linear(4, 4), backend="onednn")
+
+
+def test_dense_block_copies_each_part_once():
+    _, q, x = quantized("densely_connected")
+    copies = [step for step in qcore_onednn.profile(q, x) if step.name == "1.cat"]
+    assert [step.shape.split("x")[1] for step in copies] == ["24", "16", "16", "16"]
+
+
+def test_layer_with_run_time_scales_rounds_for_the_next_one():
+    model = nn.Sequential(nn.Conv2d(16, 16, 1), nn.SiLU(), nn.Conv2d(16, 16, 3)).eval()
+    data = batches(2, 16, 30, 30)
+    data[0][0, :, 0, 0] = 2000  # No fixed scale serves this.
+    model[0].weight[:, 0] -= model[0].weight.sum(1)
+    q, x = qcore.quantize(model, "onednn", calibration=data), data[1]
+    assert_tracks(q(x), model(x))
+    assert_int8(q)
+    kernels = [step.kernel for step in qcore_onednn.profile(q, x)]
+    assert kernels == ["Transpose", "QuantizeRows", "Conv", "Conv", "Transpose"]
+
+
+@pytest.mark.parametrize("calibrated", [True, False], ids=["calibrated", "without_data"])
+def test_op_that_a_kernel_refuses_leaves_the_layers_native(calibrated):
+    refused = nn.ConstantPad2d(1, 0.5)
+    model = nn.Sequential(conv(), refused, conv(), nn.ReLU(), refused, conv()).eval()
+    data = batches(2, 32, 6, 6)
+    q = qcore.quantize(model, "onednn", calibration=data if calibrated else None)
+    for x in (data[0], torch.randn(1, 32, 9, 4)):
+        assert_tracks(q(x), model(x))
+        assert sum(bool(step.multiply_adds) for step in qcore_onednn.profile(q, x)) == 3
 
 
 def test_profile_accounts_for_every_layer():

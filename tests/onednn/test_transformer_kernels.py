@@ -112,6 +112,18 @@ def test_attention_with_scores_whose_powers_overflow(isa, shift):
     check_attention(module, heads(9, 16), heads(20, 16), heads(20, 16))
 
 
+def test_attention_with_keys_that_share_a_large_part(isa):
+    inputs = heads(21, 40) + 3, heads(37, 40) / 3 + 5, heads(37, 40)
+    actual = run_native(attention(), *inputs)
+    torch.testing.assert_close(actual, attention()(*inputs), rtol=0, atol=1e-2)
+
+
+@pytest.mark.parametrize("samples", [(), (2, 3), (2, 1, 2)])
+def test_attention_with_any_number_of_batch_axes(samples):
+    module = attention(attn_mask=torch.randn(*samples[-1:], 1, 5, 5))
+    check_attention(module, *torch.randn(3, *samples, 2, 5, 8))
+
+
 def test_attention_spread_evenly_over_many_keys_is_unbiased(isa):
     query, key, value = (
         torch.zeros(1, 1, 2, 4),

@@ -20,9 +20,10 @@ def run_native(module, *inputs, threads=1):
     graph.output((call,))
     kernels = isa.best_kernels()
     mapped = fx.GraphModule({"step": torch.nn.Module()}, graph)
+    program = NativeProgram(mapped, kernels_for([call], kernels), kernels, lambda node: mapped)
     torch.set_num_threads(threads)
     try:
-        return NativeProgram(mapped, kernels_for([call], kernels), kernels)(*inputs)[0]
+        return program(*inputs)[0]
     finally:
         torch.set_num_threads(1)
 

@@ -40,6 +40,55 @@ class Shuffle(nn.Sequential):
         return halves.view(count, channels, height, width)
 
 
+class DenseBlock(nn.ModuleList):
+    def forward(self, x):
+        features = [x]
+        for layer in self:
+            features.append(layer(torch.cat(features, dim=1)))
+        return torch.cat(features, dim=1)
+
+
+class Ghost(nn.Sequential):
+    def forward(self, x):
+        y = super().forward(x)[:, : x.shape[1], :, :]
+        y += x
+        return y
+
+
+class ShiftedWindows(nn.Module):
+    """Attention within windows of 4x4 tokens, of which every other one is masked at its middle."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.mix, self.out = nn.LayerNorm(32), nn.Linear(32, 96), nn.Linear(32, 32)
+        self.bias, self.gain = nn.Parameter(torch.randn(2, 16, 16)), nn.Buffer(torch.rand(2, 1, 1))
+
+    def forward(self, x):
+        batch, height, width, _ = x.shape
+        padded = nn.functional.pad(self.norm(x), (0, 0, 0, -width % 4, 0, -height % 4))
+        down, across = padded.shape[1] // 4, padded.shape[2] // 4
+        windows = padded.roll((-2, -1), (1, 2)).view(batch, down, 4, across, 4, 32).transpose(2, 3)
+        heads = self.mix(windows.reshape(-1, 16, 32)).view(-1, 16, 3, 2, 16)
+        query, key, value = heads.permute(2, 0, 3, 1, 4)
+        scores = (query * 0.7) @ key.mT * self.gain + self.bias[None]
+        mask = padded.new_zeros(down * across, 16, 16)
+        mask[::2, :8, 8:] = -100
+        scores = scores.view(batch, down * across, 2, 16, 16) + mask[None, :, None]
+        mixed = (scores.view(-1, 2, 16, 16).softmax(-1) @ value).transpose(1, 2).flatten(2)
+        image = self.out(mixed).view(batch, down, across, 4, 4, 32).transpose(2, 3)
+        return x - 3 * image.reshape(padded.shape).roll((2, 1), (1, 2))[:, :height, :width]
+
+
+class Windowed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.patches, self.head = nn.Conv2d(3, 32, 3, stride=3), nn.Linear(32, 20)
+        self.blocks = nn.Sequential(ShiftedWindows(), ShiftedWindows())
+
+    def forward(self, x):
+        return self.head(self.blocks(self.patches(x).permute(0, 2, 3, 1)).mean((1, 2)))
+
+
 def residual():
     block = Skip(unit(32, 64, 1), unit(64, 64, groups=16), unit(64, 32, 1, act=nn.Identity))
     return nn.Sequential(unit(3, 32, 7, 2), nn.MaxPool2d(3, 2, 1), block, nn.ReLU(), classifier(32))
@@ -63,8 +112,12 @@ def shuffled():
 
 
 def densely_connected():
-    blocks = (Dense(trained(nn.BatchNorm2d(c)), nn.ReLU(), unit(c, 16)) for c in (24, 40))
-    return nn.Sequential(unit(3, 24), *blocks, nn.AvgPool2d(2), unit(56, 32, 1), classifier(32))
+    norms = (trained(nn.BatchNorm2d(channels)) for channels in (24, 40, 56))
+    block = DenseBlock(
+        nn.Sequential(each, nn.ReLU(), unit(each.num_features, 16)) for each in norms
+    )
+    ghost = Ghost(unit(72, 36, 1), Dense(unit(36, 36, groups=36)))
+    return nn.Sequential(unit(3, 24), block, nn.AvgPool2d(2), ghost, classifier(72))
 
 
 def u_shaped():
@@ -86,5 +139,6 @@ NETWORKS = {
     "shuffled": (shuffled, _IMAGES),
     "densely_connected": (densely_connected, _IMAGES),
     "u_shaped": (u_shaped, _IMAGES),
+    "windowed": (Windowed, _IMAGES),
     "one_dimensional": (one_dimensional, (3, 2, 400)),
 }

@@ -3,7 +3,7 @@
 from torch import fx, nn
 
 from qcore import plugins
-from qcore_onednn import library, settings
+from qcore_onednn import library, rounding, settings
 from qcore_onednn.native import isa, partition
 from qcore_onednn.native.kernels import covers_layer
 
@@ -43,7 +43,10 @@ def qcore_module_mappings() -> dict[str, plugins.ModuleBuilder]:
 
 @plugins.hookimpl
 def qcore_lower(model: fx.GraphModule) -> nn.Module:
-    return model if settings.forced_kernels() == "library" else partition.lower(model)
+    if settings.forced_kernels() == "library":
+        return model
+    rounding.fuse_into_layers(model, _map_layer)
+    return partition.lower(model)
 
 
 def _map_layer(layer: plugins.Layer) -> nn.Module:

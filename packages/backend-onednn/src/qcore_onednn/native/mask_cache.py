@@ -1,4 +1,4 @@
-"""Keep what follows from sizes and padding masks alone: position numbers and attention masks.
+"""Keep what follows from sizes and padding masks alone: position numbers, masks and biases.
 
 After a model's weights have passed through the caches, each small torch operator takes as long
 as a whole layer.
@@ -70,17 +70,27 @@ def _following_from(graph: fx.Graph, masks: list[fx.Node]) -> dict[fx.Node, None
     for node in reversed(graph.nodes):
         if any(user in exposed and _may_alias(user) for user in node.users):
             exposed.add(node)
-    known, from_masks = set(masks), set(masks)
+    known, from_masks, biases = set(masks), set(masks), _sources_of_biases(graph)
     found: dict[fx.Node, None] = {}
     for node in graph.nodes:
-        if _is_plain_constant(node) or (is_about_sizes(node) and _is_of_inputs(node)):
+        is_constant = node.op == "get_attr" and (node in biases or not _is_weight(node))
+        if is_constant or (is_about_sizes(node) and _is_of_inputs(node)):
             known.add(node)
         elif known.issuperset(node.all_input_nodes) and node not in exposed and _is_pure(node):
             reads_mask = not from_masks.isdisjoint(node.all_input_nodes)
-            if reads_mask or _holds_integers(node):
+            if reads_mask or _holds_integers(node) or node in biases:
                 known.add(node)
                 found[node] = None
                 from_masks.update([node] * reads_mask)
+    return found
+
+
+def _sources_of_biases(graph: fx.Graph) -> set[fx.Node]:
+    """Attention's masks, and all that they are made of."""
+    found: set[Any] = {node.kwargs.get("attn_mask") for node in graph.nodes}
+    for node in reversed(graph.nodes):
+        if node in found:
+            found.update(node.all_input_nodes)
     return found
 
 
@@ -89,20 +99,17 @@ def _holds_integers(node: fx.Node) -> bool:
     return dtype is not None and not dtype.is_floating_point and not dtype.is_complex
 
 
-def _is_plain_constant(node: fx.Node) -> bool:
-    """Weights are not."""
-    if node.op != "get_attr":
-        return False
+def _is_weight(node: fx.Node) -> bool:
     constant = getattr(node.graph.owning_module, str(node.target))
-    return constant.numel() == 1 or not constant.is_floating_point()
+    return constant.numel() > 1 and constant.is_floating_point()
 
 
 def _is_pure(node: fx.Node) -> bool:
-    """Whether it gives a tensor by plain arithmetic, with no weights and no random numbers."""
+    """Whether it gives a tensor by plain arithmetic, with no layers and no random numbers."""
     if node.op == "call_module":
         step = node.meta["reference"]
-        is_arithmetic = isinstance(step, Operation) and step.op in ("add", "mul")
-        return is_arithmetic and not any(step.inputs) and not step.epilogue.output
+        is_plain = isinstance(step, Operation) and step.op in ("add", "mul", "slice", "pad", "cat")
+        return is_plain and not any(step.inputs) and not step.epilogue.output
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     return node.op == "call_function" and dtype_of(node) is not None and not is_random
 

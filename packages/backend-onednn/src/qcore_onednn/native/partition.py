@@ -1,15 +1,17 @@
 """Gather each run of supported nodes into one native program."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from torch import fx, nn
 
 from qcore.plugins import Layer
-from qcore_onednn import library, settings
+from qcore_onednn import _native, library, settings
 from qcore_onednn.native import isa, subgraphs, tables
-from qcore_onednn.native.kernels import is_about_sizes, kernels_for
+from qcore_onednn.native.kernels import Kernel, is_about_sizes, kernels_for
 from qcore_onednn.native.mask_cache import MaskCache, cacheable_nodes
+from qcore_onednn.native.nodes import op_of
 from qcore_onednn.native.program import NativeProgram
 from qcore_onednn.native.tokens import region
 from qcore_onednn.native.tokens.program import TokenProgram, pooling
@@ -20,6 +22,15 @@ def lower(model: fx.GraphModule) -> nn.Module:
     ours = [node for node in model.graph.nodes if not (node in cached or _belongs_to_library(node))]
     with tables.pooled(_weight_bytes(model.graph.nodes)):
         kernels = kernels_for(ours, chosen)
+    return _gather(model, kernels, chosen, cached)
+
+
+def _gather(
+    model: fx.GraphModule,
+    kernels: Mapping[fx.Node, Kernel],
+    chosen: _native.Kernels,
+    cached: Collection[fx.Node] = (),
+) -> nn.Module:
     result = subgraphs.Rebuilder(model)
     if cached:
         part = subgraphs.cut(model, list(cached))
@@ -33,13 +44,31 @@ def lower(model: fx.GraphModule) -> nn.Module:
         for node in nodes:
             node.meta["kernel"] = f"native {chosen.name}"
         part = subgraphs.cut(model, nodes)
-        program = program_class(
-            part.module, {part.copies[node]: kernels.get(node, pooling) for node in nodes}, chosen
-        )
+        own = {part.copies[node]: kernels.get(node, pooling) for node in nodes}
+        around = functools.cache(functools.partial(_around, part.module, own, chosen))
+        program = program_class(part.module, own, chosen, around)
         if _is_whole(model.graph, nodes, part):
             return program
         result.replace(part, f"program_{index}", program)
     return result.finish()
+
+
+def _around(
+    model: fx.GraphModule,
+    kernels: Mapping[fx.Node, Kernel],
+    chosen: _native.Kernels,
+    refused: fx.Node,
+) -> nn.Module:
+    """Smaller programs, with torch between them. Since blocks repeat, it gets all such ops."""
+    if refused not in kernels or _weight_bytes([refused]):
+        return model
+    kept = {
+        node: kernel
+        for node, kernel in kernels.items()
+        if (op_of(node) or node.target) != (op_of(refused) or refused.target)
+        and kernel is not pooling
+    }
+    return _gather(model, kept, chosen)
 
 
 def _runs(

@@ -22,14 +22,24 @@ new_tensor = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-def
 """`torch.empty_strided` without the dispatcher, as Inductor's code calls it."""
 
 
+class _RefusedError(UnsupportedError):
+    def __init__(self, node: fx.Node) -> None:
+        self.node = node
+
+
 class NativeProgram(nn.Module):
     def __init__(
-        self, mapped: fx.GraphModule, kernels: Mapping[fx.Node, Kernel], isa: _native.Kernels
+        self,
+        mapped: fx.GraphModule,
+        kernels: Mapping[fx.Node, Kernel],
+        isa: _native.Kernels,
+        around: Callable[[fx.Node], nn.Module],
     ) -> None:
+        """`around(node)` runs the same nodes, for shapes that this one's kernel refuses."""
         super().__init__()
         self.mapped = mapped
-        """The same nodes as modules. They answer, or refuse, shapes that no plan can serve."""
-        self._kernels, self._isa = kernels, isa
+        """The same nodes as modules."""
+        self._kernels, self._isa, self._around = kernels, isa, around
         self._calls = CallCache(_REMEMBERED_PLANS)
 
     def forward(self, *inputs: Any) -> Any:
@@ -45,12 +55,17 @@ class NativeProgram(nn.Module):
         return [(node, seconds / len(nodes)) for nodes, seconds in times for node in nodes]
 
     def _plan(self, inputs: tuple[Any, ...], threads: int) -> Callable[..., Any]:
-        results = self.mapped.graph.output_node().args[0]
-        return self._plan_for_shapes(inputs, threads, self._kernels, results) or self.mapped.forward
+        try:
+            return self._plan_call(inputs, threads)
+        except _RefusedError as refusal:
+            return self._around(refusal.node).forward
+
+    def _plan_call(self, inputs: tuple[Any, ...], threads: int) -> Callable[..., Any]:
+        return self._plan_for_shapes(inputs, threads, self.mapped.graph.output_node().args[0])
 
     def _plan_for_shapes(
-        self, inputs: tuple[Any, ...], threads: int, kernels: Mapping[fx.Node, Kernel], results: Any
-    ) -> Callable[..., Any] | None:
+        self, inputs: tuple[Any, ...], threads: int, results: Any
+    ) -> Callable[..., Any]:
         plan = Plan(self._isa, threads, _chunks(inputs, threads))
         places = [index for index, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
 
@@ -58,29 +73,29 @@ class NativeProgram(nn.Module):
             x = inputs[index]
             return _input(plan, x, places.index(index)) if index in places else x
 
-        try:
-            values = self._add_steps(plan, kernels, read_input)
-            if not plan.repays_threads:
-                return self._plan_for_shapes(inputs, 1, kernels, results)
-            return _PlannedCall(plan, places, fx.node.map_arg(results, values.__getitem__)).run
-        except UnsupportedError:
-            return None
+        values = self._add_steps(plan, self._kernels, read_input)
+        if not plan.repays_threads:
+            return self._plan_for_shapes(inputs, 1, results)
+        return _PlannedCall(plan, places, fx.node.map_arg(results, values.__getitem__)).run
 
     def _add_steps(
         self, plan: Plan, kernels: Mapping[fx.Node, Kernel], read_input: Callable[[int], Any]
     ) -> dict[fx.Node, Any]:
         """Returns what stands for each node's result."""
         values: dict[fx.Node, Any] = {}
-        for index, node in enumerate(self.mapped.graph.nodes):
-            plan.current_node = node
-            if node.op == "placeholder":
-                values[node] = read_input(index)
-            elif node.op == "get_attr":
-                values[node] = Value.constant(getattr(self.mapped, node.target))
-            elif node.op != "output":
-                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                values[node] = kernels[node](plan, *args, **kwargs)
-            _require_elements(values.get(node))
+        try:
+            for index, node in enumerate(self.mapped.graph.nodes):
+                plan.current_node = node
+                if node.op == "placeholder":
+                    values[node] = read_input(index)
+                elif node.op == "get_attr":
+                    values[node] = Value.constant(getattr(self.mapped, node.target))
+                elif node.op != "output":
+                    args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+                    values[node] = kernels[node](plan, *args, **kwargs)
+                _require_elements(values.get(node))
+        except UnsupportedError as error:
+            raise _RefusedError(plan.current_node) from error
         return values
 
 

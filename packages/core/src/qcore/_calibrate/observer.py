@@ -7,7 +7,7 @@ import torch
 from qcore._accuracy.error import Sample
 from qcore._calibrate.statistics import Statistics
 from qcore._ir import interpreter
-from qcore._ir.graph import Graph, Node, map_leaves
+from qcore._ir.graph import Graph, Node, Range, map_leaves
 from qcore._ir.layers import channel_axis
 from qcore._ir.ops import Kind
 
@@ -45,11 +45,23 @@ class Observer:
                         wider.low.shape == node.range.low.shape
                     )
                     node.range = wider if same_channels else node.range
+                elif node.op == "cat":
+                    node.range = _joined_range(node) or node.range
 
     def _observe(self, node: Node, _: dict[str, Any], result: Any) -> Any:
         if node in self.statistics:
             self.statistics[node].update(result)
         return result
+
+
+def _joined_range(cat: Node) -> Range | None:
+    """Channels that keep their ranges are not rounded a second time."""
+    parts = [getattr(each, "range", None) for each in cat.args["tensors"]]
+    ranges = [each for each in parts if each and each.axis == 1]
+    if len(ranges) < len(parts) or not cat.range or not cat.range.axis == cat.args["dim"] == 1:
+        return None
+    low, high = torch.cat([each.low for each in ranges]), torch.cat([each.high for each in ranges])
+    return Range(low, high, 1)
 
 
 def _copy(value: Any) -> Any:

@@ -20,12 +20,16 @@ from qcore_onednn.native.kernels import (
     projections,
     quantize,
     resample,
+    roll,
     views,
 )
 from qcore_onednn.native.kernels.conv import Conv
 from qcore_onednn.native.kernels.depthwise import Depthwise
 from qcore_onednn.native.kernels.norm import Norm
 from qcore_onednn.native.kernels.transposed import TransposedConv
+from qcore_onednn.native.nodes import shape_of
+
+_aten = torch.ops.aten
 
 Kernel = Callable[..., Any]
 """Takes a plan and the node's arguments, with a Value for each tensor, and returns the result.
@@ -39,7 +43,6 @@ _OPERATIONS: dict[str, Callable[[Operation], Kernel]] = {
     **dict.fromkeys(resample.OPS, resample.resample),
     "batch_norm": elementwise.batch_norm,
     "attention": attention.attention,
-    "cat": channels.concatenate,
     "slice": channels.slice_of,
     "channel_shuffle": channels.shuffle,
 }
@@ -70,9 +73,11 @@ def _kernel_for(node: fx.Node, isa: _native.Kernels) -> Kernel | None:
             case Layer() as layer if covers_layer(layer):
                 return _layer_kernel(layer, isa, len(projections.operands_from(node)))
             case Lookup() as table:
-                return functools.partial(lookup.look_up, table)
+                return lookup.look_up(table)
             case Operation(op="layer_norm" | "rms_norm") as operation:
                 return Norm(operation, [user.meta.get("reference") for user in node.users])
+            case Operation(op="cat") as operation:
+                return channels.concatenate(operation, channels.final_size(node))
             case Operation() as operation if operation.op in _OPERATIONS:
                 return _OPERATIONS[operation.op](operation)
             case Quantize() as step:
@@ -81,12 +86,28 @@ def _kernel_for(node: fx.Node, isa: _native.Kernels) -> Kernel | None:
                 return functools.partial(quantize.on_grid, step.grid, axis)
     except UnsupportedError:
         return None
-    return views.kernel_for(node)
+    return _aten_kernel(node) or views.kernel_for(node)
+
+
+def _aten_kernel(node: fx.Node) -> Kernel | None:
+    """For operators that core leaves as they are, in float."""
+    shapes = [shape_of(each) for each in node.all_input_nodes]
+    args: Any = node.args
+    match node.target, args:
+        case _aten.roll.default, _:
+            return roll.roll
+        case _aten.sub.Tensor, (fx.Node(), fx.Node()) if shapes == [shape_of(node)] * 2:
+            return elementwise.subtract
+        case _aten.mean.dim, (_, [*dims], _) if dims and not node.kwargs["dtype"]:
+            rank = len(shapes[0])
+            is_inner = rank > 2 and sorted(dim % rank for dim in dims) == [*range(1, rank - 1)]
+            return resample.mean if is_inner else None
+    return None
 
 
 def is_about_sizes(node: fx.Node) -> bool:
     """Such a node runs at planning time, or in Python, wherever its inputs are."""
-    if node.target is torch.ops.aten.sym_size.int:
+    if node.target is _aten.sym_size.int:
         return True
     is_number = node.op == "call_function" and node.meta["example"][0] is None
     is_python = not isinstance(node.target, torch._ops.OpOverload)

@@ -23,29 +23,34 @@ def attention(operation: Operation) -> Callable[..., Value]:
         options = {**operation.options, **late}
         if options["dropout_p"] or not len(query.shape) == len(key.shape) == len(value.shape):
             raise UnsupportedError("it has dropout, or operands of different ranks")
-        if len(query.shape) == 4:
-            return _add_step(plan, query, key, value, options)
-        if len(query.shape) != 3:
-            raise UnsupportedError("it has neither three nor four axes")
-        query, key, value = (each.viewed(each.layout[None]) for each in (query, key, value))
-        result = _add_step(plan, query, key, value, options)
-        return result.viewed(result.layout[0])
+        operands = {"query": query, "key": key, "value": value}
+        samples = query.shape[:-3]
+        if len(query.shape) < 3 or any(each.shape[:-3] != samples for each in (key, value)):
+            raise UnsupportedError("it has no heads, or its samples broadcast")
+        if (mask := _mask(plan, options, (*query.shape[:-1], key.shape[-2]))) is not None:
+            operands["mask"] = mask
+        if len(samples) == 1:
+            return _add_step(plan, operands, options)
+        joined = {
+            name: views.reshape(plan, each, [-1, *each.shape[-3:]])
+            for name, each in operands.items()
+        }
+        result = _add_step(plan, joined, options)
+        return views.reshape(plan, result, [*samples, *result.shape[1:]])
 
     return plan_step
 
 
-def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[str, Any]) -> Value:
+def _add_step(plan: Plan, inputs: dict[str, Value], options: dict[str, Any]) -> Value:
+    query, key, value = inputs["query"], inputs["key"], inputs["value"]
     batch, heads, queries, width = query.shape
     key_heads, keys, value_width = value.shape[1:]
     shares_heads = heads == key_heads or (options["enable_gqa"] and heads % key_heads == 0)
-    fits = key.shape == (batch, key_heads, keys, width) and value.shape[0] == batch
+    fits = key.shape == (batch, key_heads, keys, width)
     if not (fits and shares_heads and (plan.token_rows or keys <= MOST_KEYS)):
         raise UnsupportedError("the queries, keys and values do not fit together")
     if {query.dtype, key.dtype, value.dtype} != {torch.float32}:
         raise UnsupportedError("it is not in float32")
-    inputs = {"query": query, "key": key, "value": value}
-    if (mask := _mask(plan, options, (batch, heads, queries, keys))) is not None:
-        inputs["mask"] = mask
     inputs = {name: _with_dense_rows(plan, each) for name, each in inputs.items()}
     # Tokens outermost, as the projection that follows wants them.
     tokens = Value.new((batch, queries, heads, value_width), torch.float32)
@@ -58,7 +63,7 @@ def _add_step(plan: Plan, query: Value, key: Value, value: Value, options: dict[
         "Attention",
         {name: _heads(each) for name, each in (inputs | {"output": result}).items()}
         | {
-            "mask_is_bool": mask is not None and mask.dtype == torch.bool,
+            "mask_is_bool": "mask" in inputs and inputs["mask"].dtype == torch.bool,
             "is_causal": options["is_causal"],
             "batch": batch,
             "heads": heads,

@@ -1,15 +1,19 @@
 """Concatenation, slices and shuffles. Each part is rescaled to the result's grid on the way."""
 
 import functools
+import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import fx
 
 from qcore.plugins import Grid, Operation, UnsupportedError
 from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import elementwise, views
 from qcore_onednn.native.kernels.epilogue import Finish
+from qcore_onednn.native.nodes import op_of, shape_of
 from qcore_onednn.native.plan import Plan
 from qcore_onednn.native.tables import select_channels, sizes_table
 from qcore_onednn.native.values import Value
@@ -42,7 +46,30 @@ class Gather:
         return result
 
 
-def concatenate(operation: Operation) -> Callable[..., Value]:
+@dataclass
+class _Joined:
+    """A concatenation, at the start of a `buffer` that may have room for more parts."""
+
+    buffer: Value
+    parts: tuple[Value, ...] = ()
+    grid: Grid | None = None
+
+
+def final_size(node: fx.Node) -> int:
+    """The channels of the longest concatenation that extends this one, as in a dense block."""
+    sizes = (
+        shape_of(each)[1]
+        for each in node.all_input_nodes[0].users
+        if op_of(each) == "cat"
+        and each.args[: len(node.args)] == node.args
+        and each.meta["reference"].options["dim"] == 1
+        and len(shape_of(each)) > 1
+    )
+    return max(sizes, default=0)
+
+
+def concatenate(operation: Operation, room: int) -> Callable[..., Value]:
+    """`room` is the size to which later concatenations may extend it, in place."""
     output = operation.epilogue.output
 
     def plan_steps(plan: Plan, *values: Value) -> Value:
@@ -51,21 +78,31 @@ def concatenate(operation: Operation) -> Callable[..., Value]:
         others = {(len(each.shape), each.shape[:dim], each.shape[dim + 1 :]) for each in values}
         if len(others) > 1 or not rank:
             raise UnsupportedError("the parts do not fit together")
-        sizes = [value.shape[dim] for value in values]
-        shape = *values[0].shape[:dim], sum(sizes), *values[0].shape[dim + 1 :]
+        starts = [0, *itertools.accumulate(value.shape[dim] for value in values)]
         largest = max(values, key=lambda value: value.layout.numel())
         axis = layout.natural_axis(largest, output, *operation.inputs)
-        result = layout.new_matrix(shape, axis, output).value
-        for index, (value, grid) in enumerate(zip(values, operation.inputs, strict=True)):
-            start = sum(sizes[:index])
-            part = result.viewed(result.layout.narrow(dim, start, sizes[index]))
-            own = (
-                select_channels(output, shape[dim], slice(start, start + sizes[index]))
-                if dim == axis
-                else output
-            )
-            _move(plan, value, grid, part, own, axis)
-        return result
+
+        def grid_of(first: int, end: int) -> Grid | None:
+            span = slice(starts[first], starts[end])
+            return select_channels(output, starts[-1], span) if dim == axis else output
+
+        def continues(joined: _Joined) -> bool:
+            count, fits = len(joined.parts), starts[-1] <= joined.buffer.shape[dim]
+            is_prefix = fits and values[:count] == joined.parts
+            return is_prefix and _are_equal(joined.grid, grid_of(0, count))
+
+        earlier: list[_Joined] = plan.once((values[0], dim, axis, _Joined), list)
+        if not (joined := next(filter(continues, earlier), None)):
+            shape = list(values[0].shape)
+            shape[dim] = max(starts[-1], room * (dim == axis == 1))
+            earlier.append(joined := _Joined(layout.new_matrix(shape, axis, output).value))
+        buffer = joined.buffer
+        for index in range(len(joined.parts), len(values)):
+            value = values[index]
+            part = buffer.viewed(buffer.layout.narrow(dim, starts[index], value.shape[dim]))
+            _move(plan, value, operation.inputs[index], part, grid_of(index, index + 1), axis)
+        joined.parts, joined.grid = values, output
+        return buffer.viewed(buffer.layout.narrow(dim, 0, starts[-1]))
 
     return plan_steps
 

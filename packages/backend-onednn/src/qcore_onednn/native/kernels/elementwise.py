@@ -1,4 +1,4 @@
-"""Activations, add, mul and batch norm outside a layer."""
+"""Activations, arithmetic and batch norm outside a layer."""
 
 import dataclasses
 import functools
@@ -32,6 +32,16 @@ def arithmetic(operation: Operation) -> Callable[..., Value]:
         return apply(first, finish, plan, a, b)
 
     return plan_step
+
+
+def subtract(plan: Plan, first: Value, second: Value, alpha: float) -> Value:
+    if first.shape != second.shape:
+        raise UnsupportedError("the operands broadcast")
+    axis = layout.natural_axis(first)
+    operand, source = (layout.as_matrix(plan, each, axis, None) for each in (first, second))
+    negated = {"scale": Table(torch.full((source.columns,), -alpha, device="cpu"))}
+    target = layout.new_matrix(first.shape, axis, None)
+    return add_map(plan, source, Finish(arithmetic="add"), target, negated, operand)
 
 
 def batch_norm(operation: Operation) -> Callable[..., Value]:

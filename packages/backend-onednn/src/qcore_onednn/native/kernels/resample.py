@@ -22,6 +22,12 @@ def resample(operation: Operation) -> Callable[..., Value]:
 
     def plan_step(plan: Plan, value: Value, **late_options: Any) -> Value:
         options, image = {**operation.options, **late_options}, value.shape[2:]
+        if _pads_only_tokens(value, options) and not (grid or finish.output):
+            image_first = value.viewed(value.layout.movedim(-1, 1))
+            padded = plan_step(plan, image_first, pad=options["pad"][2:])
+            return padded.viewed(padded.layout.movedim(1, -1))
+        if "pad" in options and not any(options["pad"]) and finish == Finish(output=grid):
+            return value
         if len(image) != 2 and (len(image), operation.op) != (1, "pad"):
             raise UnsupportedError("it is not a batch of images")
         if len(options.get("pad", ())) > 2 * len(image):
@@ -34,9 +40,7 @@ def resample(operation: Operation) -> Callable[..., Value]:
         if operation.op == "adaptive_avg_pool2d" and all(
             len(each.positions) == 1 for each in tables
         ):
-            sums, parts = reduce.partial_results(plan, source, value.shape[0], finds_bounds=False)
-            mean = Taps(np.arange(parts)[None], np.array(1 / math.prod(image)))
-            return add_step(plan, sums, [mean, taps.adaptive_average(1, 1)], [1, 1], finish)
+            return _average_rows(plan, source, finish)
         steps = [math.prod(image[1:]), 1][: len(image)]
         if tables[0].weights is not None or finish == Finish(output=grid):
             return add_step(plan, source, tables, steps, finish)
@@ -44,6 +48,29 @@ def resample(operation: Operation) -> Callable[..., Value]:
         return elementwise.apply(grid, finish, plan, picked)
 
     return plan_step
+
+
+def mean(plan: Plan, value: Value, dim: Sequence[int], keepdim: bool, dtype: None) -> Value:
+    """Over every axis between the first and the last."""
+    source = layout.as_matrix(plan, value.viewed(value.layout.movedim(-1, 1)), 1, None)
+    batch, *inner, channels = value.shape
+    result = _average_rows(plan, source, Finish())
+    return result.viewed(result.layout.view(batch, *[1] * (len(inner) * keepdim), channels))
+
+
+def _average_rows(plan: Plan, source: Matrix, finish: Finish) -> Value:
+    """Those of each sample, to an image of one pixel."""
+    batch = source.value.shape[0]
+    sums, parts = reduce.partial_results(plan, source, batch, finds_bounds=False)
+    table = Taps(np.arange(parts)[None], np.array(batch / source.rows))
+    return add_step(plan, sums, [table, taps.adaptive_average(1, 1)], [1, 1], finish)
+
+
+def _pads_only_tokens(value: Value, options: dict[str, Any]) -> bool:
+    """Whether it pads each axis between the first and the last, with a constant."""
+    pad = options.get("pad", ())
+    is_between = len(pad) == 2 * len(value.shape) - 2 >= 4 and not any(pad[:2])
+    return is_between and options["mode"] == "constant"
 
 
 def add_step(

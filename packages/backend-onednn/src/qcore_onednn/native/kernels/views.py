@@ -25,7 +25,7 @@ def kernel_for(node: fx.Node) -> Callable[..., Value] | None:
         is_float = dtype_of(node) == torch.float32
         return _contiguous if node.target == "contiguous" and is_float else None
     if node.target is _aten.reshape.default:
-        return _reshape
+        return reshape
     return functools.partial(view, node.target) if node.target in VIEWS else None
 
 
@@ -42,7 +42,7 @@ def view(function: Any, plan: Plan, value: Value, *args: Any, **kwargs: Any) -> 
         raise UnsupportedError(str(error)) from error
 
 
-def _reshape(plan: Plan, value: Value, shape: list[int]) -> Value:
+def reshape(plan: Plan, value: Value, shape: list[int]) -> Value:
     try:
         return value.viewed(value.layout.view(shape))
     except (RuntimeError, ValueError):

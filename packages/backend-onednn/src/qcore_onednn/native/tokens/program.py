@@ -1,7 +1,7 @@
 """A transformer's layers as one native call, planned once for each power of two of tokens."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,16 +30,14 @@ Strides = tuple[int, int, int]
 class TokenProgram(NativeProgram):
     """Calls that do not fit its interface get the plans of an ordinary program."""
 
-    def __init__(
-        self, mapped: fx.GraphModule, kernels: Mapping[fx.Node, Kernel], isa: _native.Kernels
-    ) -> None:
-        super().__init__(mapped, kernels, isa)
+    def __init__(self, mapped: fx.GraphModule, *args: Any) -> None:
+        super().__init__(mapped, *args)
         self._interface = Interface(mapped.graph)
         self._bases = {node: base for base, node in enumerate(self._interface.roles, FIRST_TENSOR)}
         self._compiled = functools.lru_cache(_REMEMBERED_PLANS)(self._compile)
         self._scheduled = functools.lru_cache(_REMEMBERED_BATCHES)(self._schedule)
 
-    def _plan(self, inputs: tuple[Any, ...], threads: int) -> Callable[..., Any]:
+    def _plan_call(self, inputs: tuple[Any, ...], threads: int) -> Callable[..., Any]:
         interface = self._interface
         given = dict(zip(interface.inputs, inputs, strict=True))
         sizes = interface.sizes(given)
@@ -82,9 +80,7 @@ class TokenProgram(NativeProgram):
         """It leaves the pooling to torch."""
         outputs = self._interface.outputs
         sources = [each.source for each in outputs]
-        planned = self._plan_for_shapes(inputs, threads, self._kernels, sources)
-        if planned is None:
-            return self.mapped.forward
+        planned = self._plan_for_shapes(inputs, threads, sources)
 
         def run(*inputs: Any) -> Any:
             given = dict(zip(self._interface.inputs, inputs, strict=True))
