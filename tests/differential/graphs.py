@@ -314,7 +314,8 @@ def squeeze_excite(rng, x, shape):
 
 
 def float_only(rng, x, shape):
-    return rng.choice((f"{x}.sin()", f"{x}.flip(1)", f"{x}.abs()", f"F.group_norm({x}, 1)"))
+    norms = f"F.group_norm({x}, {rng.randint(1, 4)})", f"F.instance_norm({x})"
+    return rng.choice((f"{x}.sin()", f"{x}.flip(1)", f"{x}.abs()", *norms))
 
 
 STEPS = (

@@ -114,3 +114,26 @@ def test_quantize(isa, channels, layout):
     x[-1, -1, -1, -1] = torch.nan
     with pytest.raises(NonFiniteError):
         run_native(module, x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [((2, 6), 2), ((1, 35, 400), 5), ((3, 70, 9, 11), 70), ((2, 3, 4, 5, 6), 1)],
+)
+def test_group_norm_far_from_zero(isa, shape, groups):
+    x, (weight, bias) = torch.randn(shape) + 300, torch.randn(2, shape[1])
+    expected = torch.group_norm(x.double(), groups, weight.double(), bias.double()).float()
+    for threads in (1, 5):
+        step = torch.ops.aten.group_norm.default
+        actual = run_native(step, x, groups, weight, bias, 1e-5, threads=threads)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("shifts", "dims"), [([0], [0]), ([-7, 2], [1, -1]), ([1, 3, 9], [2, 0, 2])]
+)
+def test_roll(shifts, dims):
+    x = torch.randn(4, 5, 6).mT
+    assert torch.equal(
+        run_native(torch.ops.aten.roll.default, x, shifts, dims), x.roll(shifts, dims)
+    )

@@ -12,15 +12,20 @@ from qcore_onednn.native.kernels import kernels_for
 from qcore_onednn.native.program import NativeProgram
 
 
-def run_native(module, *inputs, threads=1):
-    """Fails, rather than fall back on the module, if no plan serves these inputs."""
+def run_native(step, *inputs, threads=1):
+    """Run a module or an ATen operator. Fails, rather than fall back, if no plan serves it."""
     graph = fx.Graph()
-    call = graph.call_module("step", tuple(graph.placeholder(f"x{i}") for i in range(len(inputs))))
-    call.meta["reference"] = module
+    places = tuple(graph.placeholder(f"x{i}") for i in range(len(inputs)))
+    if isinstance(step, torch.nn.Module):
+        call = graph.call_module("step", places)
+        call.meta["reference"] = step
+    else:
+        call = graph.call_function(step, places)
+        call.meta["example"] = torch.float32, ()
     graph.output((call,))
     kernels = isa.best_kernels()
     mapped = fx.GraphModule({"step": torch.nn.Module()}, graph)
-    program = NativeProgram(mapped, kernels_for([call], kernels), kernels, lambda node: mapped)
+    program = NativeProgram(mapped, kernels_for([call], kernels), kernels, around=None)
     torch.set_num_threads(threads)
     try:
         return program(*inputs)[0]

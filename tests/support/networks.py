@@ -126,6 +126,19 @@ def u_shaped():
     return nn.Sequential(unit(3, 16), outer, unit(32, 16), nn.Conv2d(16, 5, 1))
 
 
+def group_normalized():
+    norms = (
+        nn.GroupNorm(3, 18),
+        nn.InstanceNorm2d(18, affine=True),
+        nn.GroupNorm(1, 18, affine=False),
+    )
+    for norm in norms[:2]:
+        nn.init.uniform_(norm.weight, 0.5, 1.5)
+        nn.init.normal_(norm.bias)
+    blocks = (nn.Sequential(norm, nn.SiLU(), nn.Conv2d(18, 18, 3)) for norm in norms)
+    return nn.Sequential(nn.Conv2d(3, 18, 3), *blocks)
+
+
 def one_dimensional():
     spatial = nn.Conv1d(32, 32, 5, padding=2, groups=32, padding_mode="reflect")
     front = nn.Conv1d(2, 32, 10, stride=5), nn.GELU(), nn.MaxPool1d(2)
@@ -140,5 +153,6 @@ NETWORKS = {
     "densely_connected": (densely_connected, _IMAGES),
     "u_shaped": (u_shaped, _IMAGES),
     "windowed": (Windowed, _IMAGES),
+    "group_normalized": (group_normalized, _IMAGES),
     "one_dimensional": (one_dimensional, (3, 2, 400)),
 }

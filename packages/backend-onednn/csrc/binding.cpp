@@ -87,6 +87,11 @@ NB_MODULE(_native, module) {
       .value("silu", Activation::silu)
       .value("gelu", Activation::gelu);
 
+  nb::enum_<Statistic>(module, "Statistic")
+      .value("sum", Statistic::sum)
+      .value("bounds", Statistic::bounds)
+      .value("moments", Statistic::moments);
+
   nb::class_<Kernels>(module, "Kernels")
       .def_ro("name", &Kernels::name)
       .def_ro("lanes", &Kernels::lanes)

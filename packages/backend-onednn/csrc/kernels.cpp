@@ -3,6 +3,7 @@
 #include "kernels/attention.h"
 #include "kernels/conv.h"
 #include "kernels/depthwise.h"
+#include "kernels/group_norm.h"
 #include "kernels/lookup.h"
 #include "kernels/map.h"
 #include "kernels/move.h"

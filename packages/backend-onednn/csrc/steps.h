@@ -208,13 +208,26 @@ struct Lookup {
   QCORE_FIELDS(indices, output, indices_per_row, rows, columns, entries, values, scales, multiplier)
 };
 
-// Per channel, over each of `parts` runs of a sample's rows: the sum, or both bounds.
+// Bounds are the lowest and the highest value. Moments are the mean and the sum of the squared
+// distances from it.
+enum class Statistic { sum, bounds, moments };
+
+// Per channel, over each of `parts` runs of a sample's rows.
 struct Reduce {
   Matrix input;
   Size batch, rows, columns, parts;
-  bool finds_bounds;
-  Matrix output;  // [sample][part], and for bounds [low or high].
-  QCORE_FIELDS(input, batch, rows, columns, parts, finds_bounds, output)
+  Statistic statistic;
+  Matrix output;  // [sample][part][one number or two]
+  QCORE_FIELDS(input, batch, rows, columns, parts, statistic, output)
+};
+
+// Group norm, from the moments that a Reduce found. The gains and the biases are optional.
+struct NormalizeGroups {
+  Matrix input, moments, output;
+  Size batch, rows, columns, parts, groups;
+  float epsilon;
+  Ref gains, biases;
+  QCORE_FIELDS(input, moments, output, batch, rows, columns, parts, groups, epsilon, gains, biases)
 };
 
 // Rounds each sample, or each channel of it, within the bounds that a Reduce found.
@@ -297,7 +310,8 @@ struct PoolTokens {
 
 #define QCORE_OPS                                                                                  \
   Conv, Winograd, Depthwise, Map, QuantizePlanes, QuantizeRows, Reduce, QuantizeSamples, Resample, \
-      Gather, Transpose, Copy, Normalize, Attention, Lookup, PackTokens, UnpackTokens, PoolTokens
+      Gather, Transpose, Copy, Normalize, NormalizeGroups, Attention, Lookup, PackTokens,          \
+      UnpackTokens, PoolTokens
 
 using Op = std::variant<QCORE_OPS>;
 

@@ -140,6 +140,16 @@ template <int kVectors, bool kChecked, class Source>
   if constexpr (kChecked) check.report(task);
 }
 
+// Stores `rows` of a float matrix, each column times its factor and plus its shift.
+inline void write_rows(Task& task, const Matrix& input, const Matrix& output, Span rows,
+                       Size columns, const float* factors, const float* shifts) {
+  for_each_block(rows, columns, [&](auto vectors, Block block) {
+    write_block<vectors, false>(task, output, block, Rows<vectors, false>::of(task, input, block),
+                                Affine<vectors>::of(factors, shifts, block.columns.begin),
+                                -kInfinity, kInfinity);
+  });
+}
+
 template <int kVectors>
 void combine(const Task& task, const Epilogue& epilogue, const Block& block, Floats* values) {
   const auto dequantize =

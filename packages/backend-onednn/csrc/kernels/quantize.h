@@ -88,11 +88,7 @@ inline void run(const QuantizeSamples& step, Task& task) {
     const Size sample = row / step.rows, end = min((sample + 1) * step.rows, rows.end);
     fit_sample(step, task, sample, factors, zero_points,
                row % step.rows ? nullptr : address(task, step.scales));
-    for_each_block({row, end}, step.columns, [&](auto vectors, Block block) {
-      write_block<vectors, false>(task, output, block,
-                                  Rows<vectors, false>::of(task, step.input, block),
-                                  Affine<vectors>::of(nullptr, nullptr, 0), -kInfinity, kInfinity);
-    });
+    write_rows(task, step.input, output, {row, end}, step.columns, nullptr, nullptr);
     row = end;
   }
 }

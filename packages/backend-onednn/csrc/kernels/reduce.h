@@ -1,4 +1,4 @@
-// Sums and bounds per channel, over runs of rows.
+// Sums, bounds and moments per channel, over runs of rows.
 #pragma once
 
 #include "kernels/common.h"
@@ -47,11 +47,21 @@ inline void reduce_floats(const Reduce& step, Task& task, Span rows, Size part) 
         return load_floats(source + row * stride, count);
       };
       Floats low = first[v], high = second[v];
-      if (step.finds_bounds) {
+      if (step.statistic == Statistic::bounds) {
         for (Size row = top; row < bottom; ++row) {
           const Floats values = read(row);
           low = min(low, values), high = max(high, values);
           check.add(values);
+        }
+      } else if (step.statistic == Statistic::moments) {
+        const Floats origin = read(rows.begin);  // Near the mean, so that no digits cancel.
+        for (Size row = top; row < bottom; ++row) {
+          const Floats distance = read(row) - origin;
+          low += distance, high = fma(distance, distance, high);
+        }
+        if (bottom == rows.end) {
+          const Floats mean = low / float(rows.size());
+          high -= mean * low, low = mean + origin;
         }
       } else {
         for (Size row = top; row < bottom; ++row) low += read(row);
@@ -60,8 +70,9 @@ inline void reduce_floats(const Reduce& step, Task& task, Span rows, Size part) 
     }
   }
   check.report(task);
-  std::memcpy(row_of(task, step.output, step.finds_bounds ? 2 * part : part), first, 4 * columns);
-  if (step.finds_bounds) std::memcpy(row_of(task, step.output, 2 * part + 1), second, 4 * columns);
+  const bool is_pair = step.statistic != Statistic::sum;
+  std::memcpy(row_of(task, step.output, is_pair ? 2 * part : part), first, 4 * columns);
+  if (is_pair) std::memcpy(row_of(task, step.output, 2 * part + 1), second, 4 * columns);
 }
 
 inline void run(const Reduce& step, Task& task) {

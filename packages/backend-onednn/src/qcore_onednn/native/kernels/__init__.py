@@ -16,6 +16,7 @@ from qcore_onednn.native.kernels import (
     attention,
     channels,
     elementwise,
+    group_norm,
     lookup,
     projections,
     quantize,
@@ -96,6 +97,10 @@ def _aten_kernel(node: fx.Node) -> Kernel | None:
     match node.target, args:
         case _aten.roll.default, _:
             return roll.roll
+        case _aten.group_norm.default, _:
+            return group_norm.group_norm
+        case _aten.instance_norm.default, (_, _, _, None, None, True, *_):
+            return group_norm.instance_norm
         case _aten.sub.Tensor, (fx.Node(), fx.Node()) if shapes == [shape_of(node)] * 2:
             return elementwise.subtract
         case _aten.mean.dim, (_, [*dims], _) if dims and not node.kwargs["dtype"]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from qcore.plugins import Grid
+from qcore_onednn._native import Statistic
 from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import reduce
 from qcore_onednn.native.kernels.elementwise import add_map
@@ -96,7 +97,7 @@ class RunTimeScales:
     def _round_samples(self, plan: Plan, value: Value) -> Rounded:
         source, target = layout.as_matrix(plan, value, self._axis, None), self._target(value)
         batch = value.shape[0]
-        bounds, parts = reduce.partial_results(plan, source, batch, finds_bounds=True)
+        bounds, parts = reduce.partial_results(plan, source, batch, Statistic.bounds)
         block, per_channel = 4 * plan.kernels.lanes, self._granularity == "channel"
         table_bytes = 2 * 4 * math.ceil(source.columns / block) * block
         scales = Memory(batch * (table_bytes if per_channel else _ROW_SCALE_BYTES))

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from qcore.plugins import Operation, UnsupportedError
+from qcore_onednn._native import Statistic
 from qcore_onednn.native import layout
 from qcore_onednn.native.kernels import elementwise, reduce, taps
 from qcore_onednn.native.kernels.epilogue import Finish
@@ -61,7 +62,7 @@ def mean(plan: Plan, value: Value, dim: Sequence[int], keepdim: bool, dtype: Non
 def _average_rows(plan: Plan, source: Matrix, finish: Finish) -> Value:
     """Those of each sample, to an image of one pixel."""
     batch = source.value.shape[0]
-    sums, parts = reduce.partial_results(plan, source, batch, finds_bounds=False)
+    sums, parts = reduce.partial_results(plan, source, batch, Statistic.sum)
     table = Taps(np.arange(parts)[None], np.array(batch / source.rows))
     return add_step(plan, sums, [table, taps.adaptive_average(1, 1)], [1, 1], finish)
 
