@@ -208,3 +208,38 @@ def test_division_by_a_constant_whose_reciprocal_overflows(backend):
 
     model, x = Dividing(64, 64).eval(), torch.randn(4, 64)
     assert_tracks(qcore.quantize(model, backend=backend)(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "pad",
+    [nn.ConstantPad2d(1, 3.0), nn.ConstantPad2d(1, -9.0), nn.ZeroPad3d((1, 1, 1, 1, 4, -4))],
+    ids=["value", "negative_value", "shifted_channels"],
+)
+def test_range_covers_what_a_pad_brings_into_a_channel(backend, pad):
+    class Padded(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = nn.Conv2d(3, 8, 1), nn.Conv2d(16, 16, 3, 1, 1, groups=16)
+            self.first.weight[4:] /= 30
+            self.first.bias[4:] /= 30
+
+        def forward(self, x):
+            y = self.first(x)
+            return self.last(torch.cat([pad(y), nn.functional.pad(y, (1, 1, 1, 1))], dim=-3))
+
+    model, x = Padded().eval(), torch.randn(8, 3, 12, 12)
+    q = qcore.quantize(model, backend, calibration=[x])
+    assert_tracks(q(x), model(x))
+    assert_layers(q, "int8", "first", "last")
+
+
+def test_view_as_another_dtype_after_a_copy(backend):
+    class Bits(nn.Linear):
+        def forward(self, x):
+            halves = super().forward(x).mT.contiguous().view(torch.int16)
+            return halves.clone().view(torch.float32)
+
+    model, x = Bits(32, 16).eval(), torch.randn(6, 32)
+    q = qcore.quantize(model, backend, example_inputs=x)
+    assert_tracks(q(x), model(x))
+    assert_int8(q)

@@ -8,7 +8,7 @@ from qcore._accuracy.error import Sample
 from qcore._calibrate.statistics import Statistics
 from qcore._ir import interpreter
 from qcore._ir.graph import Graph, Node, Range, map_leaves
-from qcore._ir.layers import channel_axis
+from qcore._ir.layers import channel_axis, keeps_channels
 from qcore._ir.ops import Kind
 
 _KEEPS_AXES = (Kind.ACTIVATION, Kind.ARITHMETIC, Kind.AVERAGE, Kind.SELECT, Kind.CHANNELS)
@@ -39,14 +39,7 @@ class Observer:
         for node in (*self._graph.inputs, *self._graph.nodes):
             if node in self.statistics and self.statistics[node].usable:
                 node.range = self.statistics[node].range()
-                # The input is rounded to this range too, and may have other readers.
-                if node.kind is Kind.SELECT and (wider := node.inputs[0].range):
-                    same_channels = wider.axis == node.range.axis == 1 and (
-                        wider.low.shape == node.range.low.shape
-                    )
-                    node.range = wider if same_channels else node.range
-                elif node.op == "cat":
-                    node.range = _joined_range(node) or node.range
+                node.range = _inherited_range(node) or node.range
 
     def _observe(self, node: Node, _: dict[str, Any], result: Any) -> Any:
         if node in self.statistics:
@@ -54,14 +47,20 @@ class Observer:
         return result
 
 
-def _joined_range(cat: Node) -> Range | None:
+def _inherited_range(node: Node) -> Range | None:
     """Channels that keep their ranges are not rounded a second time."""
-    parts = [getattr(each, "range", None) for each in cat.args["tensors"]]
-    ranges = [each for each in parts if each and each.axis == 1]
-    if len(ranges) < len(parts) or not cat.range or not cat.range.axis == cat.args["dim"] == 1:
+    parts: Any
+    if node.op == "cat" and node.args["dim"] == 1:
+        parts = node.args["tensors"]
+    elif node.kind is Kind.SELECT and keeps_channels(node):
+        parts = [node.args["input"]]
+    else:
+        return None
+    ranges: list[Any] = [getattr(each, "range", None) for each in parts]
+    if not node.range or not all(each and each.axis == 1 for each in (node.range, *ranges)):
         return None
     low, high = torch.cat([each.low for each in ranges]), torch.cat([each.high for each in ranges])
-    return Range(low, high, 1)
+    return Range(low, high, 1) if low.shape == node.range.low.shape else None
 
 
 def _copy(value: Any) -> Any:

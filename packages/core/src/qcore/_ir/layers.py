@@ -129,3 +129,10 @@ def norm_moments(options: Mapping[str, Any]) -> tuple[torch.Tensor, torch.Tensor
         return None
     mean = bias if isinstance(bias, torch.Tensor) else torch.zeros_like(gain)
     return mean.detach().float(), gain.detach().float().abs()
+
+
+def keeps_channels(node: Node) -> bool:
+    """Whether an op that selects values fills each channel with its own, and with zeros."""
+    if node.op != "pad":
+        return True
+    return not node.args["value"] and len(node.args["pad"]) <= 2 * (len(node.shape) - 2)

@@ -7,7 +7,7 @@ import torch
 from qcore._fuse import is_plain_arithmetic
 from qcore._ir.graph import Node, leaves
 from qcore._ir.interpreter import has_constant_table
-from qcore._ir.layers import multiply_adds
+from qcore._ir.layers import keeps_channels, multiply_adds
 from qcore._ir.ops import Kind
 from qcore._reference.modules import tensor_parameters
 from qcore._weights.quantized import QuantizedWeight
@@ -73,6 +73,6 @@ def _shape_obstacle(node: Node) -> str | None:
     rank = len(node.shape)
     if node.kind is Kind.SELECT and rank < 3 + (node.op != "pad"):
         return "it has no batch axis"
-    if node.op == "pad" and (node.args["value"] or len(node.args["pad"]) > 2 * (rank - 2)):
+    if not keeps_channels(node):
         return "it pads channels, or with a value other than zero"
     return None

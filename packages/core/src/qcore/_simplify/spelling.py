@@ -161,7 +161,13 @@ def _open_mask(node: Node, attn_mask: Any, **args: Any) -> Node | None:
 
 
 def _concat(node: Node, tensors: Any, dim: int) -> Node:
-    return node.as_call("cat", tensors, dim)
+    return node.as_call("cat", tensors, dim % len(node.shape))
+
+
+def _reinterpret(node: Node, input: Node, dtype: torch.dtype) -> Node:
+    """It needs a dense last axis, which neither dropped copies nor engines promise."""
+    dense = input.as_call("aten.clone.default", input, memory_format=torch.contiguous_format)
+    return node.as_call(node.target, dense.but(name=node.name), dtype)
 
 
 _RULES: dict[str, Callable[..., Node | None]] = {
@@ -174,7 +180,9 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "aten.avg_pool1d.default": _pool1d,
     "aten.adaptive_avg_pool1d.default": _pool1d,
     "aten.reshape.default": _channel_shuffle,
+    "aten.cat.default": _concat,
     "aten.concat.default": _concat,
+    "aten.view.dtype": _reinterpret,
     "aten.scaled_dot_product_attention.default": _open_mask,
     "python.getitem": _pick_result,
 }
