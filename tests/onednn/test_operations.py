@@ -135,5 +135,5 @@ def test_group_norm_far_from_zero(isa, shape, groups):
 def test_roll(shifts, dims):
     x = torch.randn(4, 5, 6).mT
     assert torch.equal(
-        run_native(torch.ops.aten.roll.default, x, shifts, dims), x.roll(shifts, dims)
+        run_native(torch.ops.aten.roll.default, x, options=(shifts, dims)), x.roll(shifts, dims)
     )

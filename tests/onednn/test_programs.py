@@ -89,13 +89,26 @@ def test_layer_with_run_time_scales_rounds_for_the_next_one():
 
 @pytest.mark.parametrize("calibrated", [True, False], ids=["calibrated", "without_data"])
 def test_op_that_a_kernel_refuses_leaves_the_layers_native(calibrated):
-    refused = nn.ConstantPad2d(1, 0.5)
-    model = nn.Sequential(conv(), refused, conv(), nn.ReLU(), refused, conv()).eval()
-    data = batches(2, 32, 6, 6)
+    refused = nn.MaxPool2d((1, 2))  # Of a single image without a batch axis.
+    first, second, third = (nn.Conv1d(32, 32, 3) for _ in range(3))
+    model = nn.Sequential(first, refused, second, nn.ReLU(), refused, third).eval()
+    data = batches(2, 32, 40)
     q = qcore.quantize(model, "onednn", calibration=data if calibrated else None)
-    for x in (data[0], torch.randn(1, 32, 9, 4)):
+    for x in (data[0], torch.randn(1, 32, 29)):
         assert_tracks(q(x), model(x))
         assert sum(bool(step.multiply_adds) for step in qcore_onednn.profile(q, x)) == 3
+
+
+@pytest.mark.parametrize("pad", [nn.ConstantPad2d(1, 0.5), nn.ZeroPad3d((1, 1, 1, 1, 1, -1))])
+def test_report_says_which_pads_run_in_torch(pad):
+    model, x = nn.Sequential(conv(), pad, conv()).eval(), torch.randn(2, 32, 6, 6)
+    q = qcore.quantize(model, "onednn", example_inputs=x)
+    assert_tracks(q(x), model(x))
+    assert [layer.kernel.split()[0] for layer in qcore.report(q).layers] == [
+        "native",
+        "torch",
+        "native",
+    ]
 
 
 def test_profile_accounts_for_every_layer():

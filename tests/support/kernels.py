@@ -12,7 +12,7 @@ from qcore_onednn.native.kernels import kernels_for
 from qcore_onednn.native.program import NativeProgram
 
 
-def run_native(step, *inputs, threads=1):
+def run_native(step, *inputs, options=(), threads=1):
     """Run a module or an ATen operator. Fails, rather than fall back, if no plan serves it."""
     graph = fx.Graph()
     places = tuple(graph.placeholder(f"x{i}") for i in range(len(inputs)))
@@ -20,8 +20,8 @@ def run_native(step, *inputs, threads=1):
         call = graph.call_module("step", places)
         call.meta["reference"] = step
     else:
-        call = graph.call_function(step, places)
-        call.meta["example"] = torch.float32, ()
+        call = graph.call_function(step, (*places, *options))
+    call.meta["example"] = torch.float32, inputs[0].shape
     graph.output((call,))
     kernels = isa.best_kernels()
     mapped = fx.GraphModule({"step": torch.nn.Module()}, graph)

@@ -1,4 +1,7 @@
-"""Let a layer with run-time scales write uint8 itself, where its only reader would round it."""
+"""Let a layer write uint8 itself, where its only reader would round it.
+
+Core leaves such pairs after layers with run-time scales.
+"""
 
 import dataclasses
 from collections.abc import Callable

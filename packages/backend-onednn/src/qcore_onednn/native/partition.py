@@ -59,7 +59,7 @@ def _around(
     chosen: _native.Kernels,
     refused: fx.Node,
 ) -> nn.Module:
-    """Smaller programs, with torch between them. Since blocks repeat, it gets all such ops."""
+    """Smaller programs. Since blocks repeat, torch runs every op of the refused kind."""
     if refused not in kernels or _weight_bytes([refused]):
         return model
     kept = {

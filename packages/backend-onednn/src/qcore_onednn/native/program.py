@@ -24,6 +24,7 @@ new_tensor = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-def
 
 class _RefusedError(UnsupportedError):
     def __init__(self, node: fx.Node) -> None:
+        super().__init__(f"no plan serves {node}")
         self.node = node
 
 

@@ -79,6 +79,10 @@ def _kernel_for(node: fx.Node, isa: _native.Kernels) -> Kernel | None:
                 return Norm(operation, [user.meta.get("reference") for user in node.users])
             case Operation(op="cat") as operation:
                 return channels.concatenate(operation, channels.final_size(node))
+            case Operation(op="pad", options=options) if not resample.covers_pad(
+                len(shape_of(node)), {**options, **node.kwargs}
+            ):
+                return None
             case Operation() as operation if operation.op in _OPERATIONS:
                 return _OPERATIONS[operation.op](operation)
             case Quantize() as step:
@@ -95,7 +99,7 @@ def _aten_kernel(node: fx.Node) -> Kernel | None:
     shapes = [shape_of(each) for each in node.all_input_nodes]
     args: Any = node.args
     match node.target, args:
-        case _aten.roll.default, _:
+        case _aten.roll.default, (_, _, [_, *_]):
             return roll.roll
         case _aten.group_norm.default, _:
             return group_norm.group_norm

@@ -94,7 +94,7 @@ def concatenate(operation: Operation, room: int) -> Callable[..., Value]:
         earlier: list[_Joined] = plan.once((values[0], dim, axis, _Joined), list)
         if not (joined := next(filter(continues, earlier), None)):
             shape = list(values[0].shape)
-            shape[dim] = max(starts[-1], room * (dim == axis == 1))
+            shape[dim] = max(starts[-1], room) if dim == axis == 1 else starts[-1]
             earlier.append(joined := _Joined(layout.new_matrix(shape, axis, output).value))
         buffer = joined.buffer
         for index in range(len(joined.parts), len(values)):

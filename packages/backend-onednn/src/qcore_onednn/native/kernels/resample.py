@@ -23,7 +23,7 @@ def resample(operation: Operation) -> Callable[..., Value]:
 
     def plan_step(plan: Plan, value: Value, **late_options: Any) -> Value:
         options, image = {**operation.options, **late_options}, value.shape[2:]
-        if _pads_only_tokens(value, options) and not (grid or finish.output):
+        if _pads_only_tokens(len(value.shape), options):
             image_first = value.viewed(value.layout.movedim(-1, 1))
             padded = plan_step(plan, image_first, pad=options["pad"][2:])
             return padded.viewed(padded.layout.movedim(1, -1))
@@ -31,8 +31,6 @@ def resample(operation: Operation) -> Callable[..., Value]:
             return value
         if len(image) != 2 and (len(image), operation.op) != (1, "pad"):
             raise UnsupportedError("it is not a batch of images")
-        if len(options.get("pad", ())) > 2 * len(image):
-            raise UnsupportedError("it pads channels")
         tables = [
             _TAPS[operation.op](size, axis - len(image), **options)
             for axis, size in enumerate(image)
@@ -67,10 +65,15 @@ def _average_rows(plan: Plan, source: Matrix, finish: Finish) -> Value:
     return add_step(plan, sums, [table, taps.adaptive_average(1, 1)], [1, 1], finish)
 
 
-def _pads_only_tokens(value: Value, options: dict[str, Any]) -> bool:
+def covers_pad(rank: int, options: dict[str, Any]) -> bool:
+    keeps_channels = len(options["pad"]) <= 2 * (rank - 2) or _pads_only_tokens(rank, options)
+    return keeps_channels and rank <= 4 and not options.get("value", True)
+
+
+def _pads_only_tokens(rank: int, options: dict[str, Any]) -> bool:
     """Whether it pads each axis between the first and the last, with a constant."""
     pad = options.get("pad", ())
-    is_between = len(pad) == 2 * len(value.shape) - 2 >= 4 and not any(pad[:2])
+    is_between = len(pad) == 2 * rank - 2 >= 4 and not any(pad[:2])
     return is_between and options["mode"] == "constant"
 
 
@@ -146,8 +149,6 @@ def _upsample(size: int, axis: int, output_size: Any, scale_factors: Any, **corn
 
 
 def _pad(size: int, axis: int, pad: Sequence[int], mode: str, value: float | None) -> Taps:
-    if value:
-        raise UnsupportedError("it pads with a value other than zero")
     before, after = [*pad, 0, 0][-2 * axis - 2 : -2 * axis]
     return taps.traced(
         size, lambda ramp: functional.pad(ramp, (0, 0, before, after), mode), blends=False

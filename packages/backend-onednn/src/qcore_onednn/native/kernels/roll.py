@@ -11,7 +11,7 @@ from qcore_onednn.native.values import Value
 
 def roll(plan: Plan, value: Value, shifts: Sequence[int], dims: Sequence[int]) -> Value:
     rank = len(value.shape)
-    if not dims or len(dims) != len(shifts) or not all(-rank <= dim < rank for dim in dims):
+    if len(dims) != len(shifts) or not all(-rank <= dim < rank for dim in dims):
         raise UnsupportedError("it has no axis for each shift")
     totals = [0] * rank
     for dim, shift in zip(dims, shifts, strict=True):
