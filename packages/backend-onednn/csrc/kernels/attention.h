@@ -202,8 +202,8 @@ class Attender {
   const Size key_vectors_, pair_vectors_;  // Odd, so that rows do not compete for cache sets.
   const Size width_vectors_, value_vectors_;
   Ints *const queries_, *const keys_, *const first_key_, *const values_, *const pairs_;
-  Floats *const query_steps_, *const key_steps_, *const value_steps_, *const shifts_,
-                                                                          *const biases_;
+  Floats *const query_steps_, *const key_steps_, *const value_steps_;
+  Floats *const shifts_, *const biases_;
   const Softmax softmax_;
   HeadMask mask_;
 };
