@@ -243,3 +243,24 @@ def test_view_as_another_dtype_after_a_copy(backend):
     q = qcore.quantize(model, backend, example_inputs=x)
     assert_tracks(q(x), model(x))
     assert_int8(q)
+
+
+@pytest.mark.parametrize("axis", [1, -1], ids=["channels_first", "channels_last"])
+def test_response_norm(backend, axis):
+    class ResponseNorm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = conv(), conv()
+            self.gain, self.bias = (nn.Buffer(each) for each in torch.randn(2, 32, 1, 1))
+
+        def forward(self, x):
+            y = self.first(x).movedim(1, axis)
+            norm = y.norm(dim=(2, 3) if axis == 1 else (1, 2), keepdim=True)
+            scaled = (y * (norm / norm.mean(axis, keepdim=True))).movedim(axis, 1)
+            return self.last(torch.addcmul(self.bias, self.gain, scaled))
+
+    model, data = ResponseNorm().eval(), batches(2, 32, 6, 7)
+    q = qcore.quantize(model, backend, calibration=data)
+    for x in (data[0], torch.randn(3, 32, 9, 4)):
+        assert_tracks(q(x), model(x), per_dim=0)
+    assert_int8(q)

@@ -208,6 +208,8 @@ def pool(rng, x, shape):
             f"F.avg_pool{axes}d({x}, {x}.shape[2:])",
             f"F.adaptive_avg_pool{axes}d({x}, {rng.per_axis(axes, 1, 2, 3, 7)})",
             f"{x}.mean({tuple(range(2, len(shape)))}, keepdim={rng.flip()})",
+            f"{x}.sum({rng.randrange(-1, len(shape))}, keepdim={rng.flip()}) / 4",
+            f"{x}.norm(dim=(-1, -2), keepdim={rng.flip()}) / 8",
             f"{x}.mean({tuple(range(1, len(shape) - 1))}, keepdim={rng.flip()})",
         ]
     )
@@ -287,7 +289,7 @@ def arithmetic(rng, x, shape):
 
     other = rng.partner(x, broadcasts)
     forms = ["{} + {}"] * 4 + ["{} * {}", "{} * {}.sigmoid()", "torch.add({}, {}, alpha=2)"]
-    forms += ["{} - {}", "torch.sub({}, {}, alpha=3)"]
+    forms += ["{} - {}", "torch.sub({}, {}, alpha=3)", "{0}.addcmul({0}, {1}.tanh())"]
     if x != "v0" and other != "v0":
         forms += ["{}.add_({})", "{}.mul_({}.sigmoid())"]
     return rng.choice(forms).format(*rng.sample([x, other], 2))

@@ -136,7 +136,12 @@ def group_normalized():
         nn.init.uniform_(norm.weight, 0.5, 1.5)
         nn.init.normal_(norm.bias)
     blocks = (nn.Sequential(norm, nn.SiLU(), nn.Conv2d(18, 18, 3)) for norm in norms)
-    return nn.Sequential(nn.Conv2d(3, 18, 3), *blocks)
+    return nn.Sequential(SplitSum(nn.Conv2d(3, 54, 3)), *blocks)
+
+
+class SplitSum(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x).unflatten(1, (3, -1)).sum(1)
 
 
 def one_dimensional():

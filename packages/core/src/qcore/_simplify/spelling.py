@@ -99,6 +99,24 @@ def _spatial_mean(node: Node, input: Any, dim: Any, keepdim: bool, dtype: Any) -
     )
 
 
+def _norm_of_images(
+    node: Node, input: Node, ord: Any, dim: Any, keepdim: bool, dtype: Any
+) -> Node | None:
+    is_per_channel = len(input.shape) == 4 and len(dim or ()) == 2
+    if not is_per_channel or ord != 2 or not input.dtype == node.dtype == torch.float32:
+        return None
+    squares = node.as_call("mul", input, input).but(shape=input.shape)
+    total = node.as_call("aten.sum.dim_IntList", squares, dim, keepdim)
+    return node.as_call("aten.sqrt.default", total)
+
+
+def _addcmul(node: Node, input: Any, tensor1: Any, tensor2: Any, value: Any) -> Node | None:
+    if value != 1 or {each.dtype for each in (input, tensor1, tensor2)} != {torch.float32}:
+        return None
+    shape = tuple(torch.broadcast_shapes(tensor1.shape, tensor2.shape))
+    return node.as_call("add", node.as_call("mul", tensor1, tensor2).but(shape=shape), input)
+
+
 def _pool1d(node: Node, input: Any, **options: Any) -> Node | None:
     """As a 2-D pool of one row."""
     if len(node.shape) != 3:
@@ -176,6 +194,8 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "aten.clamp_min.default": _clamp,
     "aten.constant_pad_nd.default": _constant_pad,
     "aten.mean.dim": _spatial_mean,
+    "aten.linalg_vector_norm.default": _norm_of_images,
+    "aten.addcmul.default": _addcmul,
     "aten.max_pool1d.default": _pool1d,
     "aten.avg_pool1d.default": _pool1d,
     "aten.adaptive_avg_pool1d.default": _pool1d,

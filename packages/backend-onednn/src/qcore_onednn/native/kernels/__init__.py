@@ -22,6 +22,7 @@ from qcore_onednn.native.kernels import (
     quantize,
     resample,
     roll,
+    sums,
     views,
 )
 from qcore_onednn.native.kernels.conv import Conv
@@ -107,10 +108,8 @@ def _aten_kernel(node: fx.Node) -> Kernel | None:
             return group_norm.instance_norm
         case _aten.sub.Tensor, (fx.Node(), fx.Node()) if shapes == [shape_of(node)] * 2:
             return elementwise.subtract
-        case _aten.mean.dim, (_, [*dims], _) if dims and not node.kwargs["dtype"]:
-            rank = len(shapes[0])
-            is_inner = rank > 2 and sorted(dim % rank for dim in dims) == [*range(1, rank - 1)]
-            return resample.mean if is_inner else None
+        case _aten.mean.dim | _aten.sum.dim_IntList, (_, [*dims], _) if not node.kwargs["dtype"]:
+            return sums.kernel_for(shapes[0], dims, averages=node.target is _aten.mean.dim)
     return None
 
 

@@ -39,7 +39,7 @@ def resample(operation: Operation) -> Callable[..., Value]:
         if operation.op == "adaptive_avg_pool2d" and all(
             len(each.positions) == 1 for each in tables
         ):
-            return _average_rows(plan, source, finish)
+            return sum_rows(plan, source, finish, averages=True)
         steps = [math.prod(image[1:]), 1][: len(image)]
         if tables[0].weights is not None or finish == Finish(output=grid):
             return add_step(plan, source, tables, steps, finish)
@@ -49,19 +49,11 @@ def resample(operation: Operation) -> Callable[..., Value]:
     return plan_step
 
 
-def mean(plan: Plan, value: Value, dim: Sequence[int], keepdim: bool, dtype: None) -> Value:
-    """Over every axis between the first and the last."""
-    source = layout.as_matrix(plan, value.viewed(value.layout.movedim(-1, 1)), 1, None)
-    batch, *inner, channels = value.shape
-    result = _average_rows(plan, source, Finish())
-    return result.viewed(result.layout.view(batch, *[1] * (len(inner) * keepdim), channels))
-
-
-def _average_rows(plan: Plan, source: Matrix, finish: Finish) -> Value:
+def sum_rows(plan: Plan, source: Matrix, finish: Finish, averages: bool) -> Value:
     """Those of each sample, to an image of one pixel."""
     batch = source.value.shape[0]
     sums, parts = reduce.partial_results(plan, source, batch, Statistic.sum)
-    table = Taps(np.arange(parts)[None], np.array(batch / source.rows))
+    table = Taps(np.arange(parts)[None], np.array(batch / source.rows if averages else 1.0))
     return add_step(plan, sums, [table, taps.adaptive_average(1, 1)], [1, 1], finish)
 
 
